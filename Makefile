@@ -1,13 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+NEW_ENOUGH := import sys; sys.version_info >= (3, 15) or sys.exit("ehr-jax needs Python 3.15, \
+and %s is %d.%d. %s" % (sys.executable, *sys.version_info[:2], sys.argv[1]))
 
 .PHONY: install demo test lint pytest benchmarks
 
 install: $(VENV)/installed
 
 $(VENV)/installed: setup.cfg
+	@$(PYTHON) -c '$(NEW_ENOUGH)' "Name a newer one: make PYTHON=python3.15"
 	$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -c '$(NEW_ENOUGH)' "Delete $(VENV), and run make again."
 	$(BIN)/python -m pip install --quiet --editable ".[test]"
 	touch $@
 

@@ -52,7 +52,7 @@ def main(flag_values: flags.FlagValues) -> None:
         raise unknown_name("benchmark", unknown[0], NAMES)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # A PyTorch twin shares the GPU.
     hardware = run_process("JAX", [sys.executable, "-c", _HARDWARE]).output.strip()
-    summary, failed = [f"{hardware}, {os.cpu_count()} cores"], []
+    summary, failed = [f"{hardware}, {os.process_cpu_count()} cores"], []
     for name in flag_values.only or NAMES:
         if name == "baselines" and not flag_values.peer_python:
             summary.append("baselines: not run, for want of --peer_python")

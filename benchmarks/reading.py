@@ -59,7 +59,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 def main(flag_values: flags.FlagValues) -> None:
     folder, repeats = flag_values.hospitals, flag_values.repeats
-    print(f"{platform.platform()}, {os.cpu_count()} cores\n{NOTES}")
+    print(f"{platform.platform()}, {os.process_cpu_count()} cores\n{NOTES}")
     results = race(folder, flag_values.patients, repeats)
     print_ratio(results, COLD, PYARROW)
     if flag_values.peer_python:

@@ -1,6 +1,7 @@
 """What a report needs beyond the metrics, so that it never reads a patient's rows."""
 
 import hashlib
+import os
 import platform
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -102,7 +103,7 @@ def _environment() -> dict[str, str]:
         "Python": platform.python_version(),
         **{name: version(name) for name in _PACKAGES},
         "System": f"{platform.system()} {platform.machine()}",
-        "Host": f"{psutil.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB",
+        "Host": f"{os.process_cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB",
         "Devices": f"{len(devices)} × {devices[0].device_kind}",
     }
 

@@ -80,7 +80,7 @@ class Run:
     def metrics(self) -> dict[str, Any]:
         try:
             return json.loads((self.workdir / workdir.METRICS).read_text())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             raise UserError(
                 f"{self.workdir} has no readable {workdir.METRICS}. Run the same `train` again, "
                 "which scores the run without training it."

@@ -88,7 +88,7 @@ def _typed(key: str, value: Any, kind: Any) -> Any:
         typed = _BOOLEANS[text.lower()] if kind is bool else kind(text)
         if kind is float and not math.isfinite(typed):
             raise ValueError(text)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         expected = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
         raise UserError(f"The setting {key} must be {expected}, not {value!r}.") from None
     return typed

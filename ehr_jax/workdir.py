@@ -53,7 +53,7 @@ def _difference(workdir: Path, config: RunConfig, fingerprints: Fingerprints) ->
     try:
         saved = json.loads((workdir / CONFIG).read_text())
         theirs = _identity(RunConfig.from_json(saved)) | saved["fingerprints"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise UserError(f"{workdir / CONFIG} is not the config of a run. {_REMEDY}") from None
     for name, value in (_identity(config) | fingerprints).items():
         if theirs.get(name) != value:

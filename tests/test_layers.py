@@ -13,7 +13,6 @@ from ehr_jax.layers.graph import weighted_sum
 from ehr_jax.layers.kernels import fastest_kernel
 from ehr_jax.layers.recurrent import LaneGRU
 from ehr_jax.layers.sparse import chunk_rows, sparse_product
-from ehr_jax.training import devices
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
 
@@ -64,7 +63,7 @@ def test_splash_kernel_equals_the_blocked_one_under_vmap_and_lowers_for_a_tpu():
 
 def test_cudnn_kernel_equals_the_blocked_one_under_vmap():
     if fastest_kernel(64, "bfloat16") != "cudnn":
-        pytest.skip("needs an Ampere or later GPU, and JAX 0.11.1")
+        pytest.skip("needs an Ampere or later GPU")
     inputs = np.random.default_rng(0).normal(0, 0.3, (2, 2, 75, 64)).astype(np.float32)
 
     def gradients(kernel):
@@ -96,7 +95,7 @@ def test_cudnn_gradient_lowers_at_odd_lengths_for_a_pretended_hopper_gpu(monkeyp
 def test_a_narrow_product_before_attention_does_not_crash_the_process():
     rng = np.random.default_rng(0)
     rows, kernel, memory = (rng.normal(0, 0.3, (n, 16)).astype(np.float32) for n in (65, 16, 965))
-    found = devices.jit(lambda x, w, m: attend(x @ w, prepare(m)))(rows, kernel, memory)
+    found = jax.jit(lambda x, w, m: attend(x @ w, prepare(m)))(rows, kernel, memory)
     np.testing.assert_allclose(found, dense_attention(rows @ kernel, memory), atol=1e-5)
 
 

@@ -79,7 +79,7 @@ def test_platt_scaling_equals_logistic_regression():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (3000, 10))
     truth, scores = rng.random(logits.shape) < expit(0.5 * logits - 1), expit(logits)
-    plain = LogisticRegression(C=1e6).fit(logits.reshape(-1, 1), truth.ravel())
+    plain = LogisticRegression(alpha=1e-6).fit(logits.reshape(-1, 1), truth.ravel())
     fitted = platt(truth, scores)
     assert fitted == pytest.approx((plain.coef_.item(), plain.intercept_.item()), abs=2e-3)
     calibrated = Decision(0.5, *fitted).calibrate(scores)

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ehr_jax.errors import UserError
+from ehr_jax.layers import hardware
 from ehr_jax.layers.forest import DEPTH, forest_logits
-from ehr_jax.training import devices
 
 Rows = Float[np.ndarray, "rows features"]
 _CHECKED_ROWS = 1000
@@ -53,7 +53,7 @@ def export(booster: Any, rows: Rows) -> dict[str, np.ndarray]:
         forest = _private_trees(booster)
     except (AttributeError, TypeError, ValueError) as error:
         raise unreadable from error
-    logits = devices.jit(forest_logits)(forest, rows)
+    logits = hardware.jit(forest_logits)(forest, rows)
     if not np.allclose(logits, booster.decision_function(rows), atol=1e-3):
         raise unreadable
     return forest

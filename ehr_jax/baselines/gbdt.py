@@ -16,13 +16,13 @@ from ehr_jax.baselines.ridge import fit_ridge
 from ehr_jax.batching.details import Prominence, Recurrence, Traits
 from ehr_jax.batching.visit_batch import VisitBatch, VisitBatcher, batcher_with
 from ehr_jax.decisions import rarity_lift
+from ehr_jax.layers import hardware
 from ehr_jax.layers.forest import forest_logits
 from ehr_jax.layers.sets import multi_hot
 from ehr_jax.model import Model, ModelSpec, Output
 from ehr_jax.settings import require, require_at_least, require_fraction
 from ehr_jax.task import Examples, Task
 from ehr_jax.terminology.tree import ancestors
-from ehr_jax.training import devices
 
 _FOLDS = 5
 _MOST_PAIRS = 4_000_000
@@ -121,7 +121,7 @@ def fit(model: Model, priors: PyTree, examples: Examples, seed: int) -> PyTree:
     def linear(kept: Bool[np.ndarray, " examples"]) -> PyTree:
         return fit_ridge(design[kept], truth[kept], had[kept], config.ridge)
 
-    pairs = devices.jit(functools.partial(model.apply, {}, method="pairs"))
+    pairs = hardware.jit(functools.partial(model.apply, {}, method="pairs"))
     share = _MOST_PAIRS / (len(examples) * min(config.candidates, model.labels))
     sampled = rng.random(len(fold)) < share
     features, outcomes = [], []
@@ -151,7 +151,7 @@ def _ridge_inputs(
     model: GBDT, batches: _Batches, shape: tuple[int, int]
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
     """Every example's `design`, and which labels its history holds."""
-    design = devices.jit(functools.partial(model.apply, {}, method="design"))
+    design = hardware.jit(functools.partial(model.apply, {}, method="design"))
     examples, rows, cells = [], [], []
     for batch, slots in batches:
         examples.append(slots[slots >= 0])

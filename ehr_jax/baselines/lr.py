@@ -23,7 +23,7 @@ from ehr_jax.visits import ranges
 
 @dataclasses.dataclass(frozen=True)
 class LRConfig:
-    """`c` is scikit-learn's C: the weight of the summed log-loss against ½‖w‖²."""
+    """`c` is the weight of the summed log-loss against ½‖w‖²."""
 
     c: float = 1.0
 

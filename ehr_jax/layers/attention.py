@@ -10,9 +10,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from ehr_jax.layers import kernels
+from ehr_jax.layers.hardware import DATA
 
 QUERY_BLOCK = 256
-DATA = "data"  # The mesh axis over which rows are spread.
 
 
 class Memory(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+lazy from jax.experimental.pallas.ops.tpu import splash_attention
 
 KERNELS = ("blocked", "cudnn", "splash")
 _SPLASH_BLOCK = 512
@@ -29,8 +30,7 @@ def fastest_kernel(width: int, operand_dtype: str) -> str:
         return "blocked"
     capability = float(device.compute_capability)
     fits = capability >= 8 and width <= (256 if capability >= 9 else 128)
-    # Before JAX 0.11.1, mapping cuDNN's gradient over seeds can fail.
-    return "cudnn" if fits and jax.__version_info__ >= (0, 11, 1) else "blocked"
+    return "cudnn" if fits else "blocked"
 
 
 def cudnn(
@@ -53,7 +53,6 @@ def splash(
     queries: Float[Array, "queries width"], memory: Float[Array, "keys width"]
 ) -> Float[Array, "queries width"]:
     """Off a TPU it is interpreted, which serves to test it."""
-    from jax.experimental.pallas.ops.tpu import splash_attention  # Pallas is slow to import.
 
     def padded(rows: Array) -> Array:
         extra = -len(rows) % _SPLASH_BLOCK, -rows.shape[1] % _SPLASH_LANES

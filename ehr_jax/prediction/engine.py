@@ -8,9 +8,10 @@ import numpy as np
 
 from ehr_jax.checkpoint import Checkpoint
 from ehr_jax.decisions import SeedScores
+from ehr_jax.layers import hardware
 from ehr_jax.model import Heatmap
 from ehr_jax.task import Examples
-from ehr_jax.training import devices, steps
+from ehr_jax.training import steps
 from ehr_jax.training.scoring import build_model, collect
 
 # Up to here, compiling shapes that fit the input would cost more than padding to standard ones.
@@ -25,7 +26,7 @@ class Engine:
         self._run, self._spec = run, run.config.spec
         self._model = build_model(run.config, run.lexicon.vocabularies)
         self._context, self._probabilities, self._sow = (
-            devices.jit(functools.partial(function, self._model))
+            hardware.jit(functools.partial(function, self._model))
             for function in (steps.context, steps.probabilities, steps.intermediates)
         )
         self._priors = jax.device_put(run.priors)

@@ -94,7 +94,7 @@ def _stored_coverage(path: Path, events: int) -> Coverage | None:
     try:
         stored = json.loads(text)
         return Coverage(**stored["coverage"]) if stored["events"] == events else None
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         raise UserError(f"{path} was damaged, or prepared by another version.") from None
 
 

@@ -42,7 +42,7 @@ def stream_table(
 
 def _chunks(
     path: Path, columns: Columns, required: Collection[str], bare_tabs: bool
-) -> Generator[Rows, None, None]:
+) -> Generator[Rows]:
     is_delimited = formats.is_delimited(path)
     with formats.explaining_failures(path):
         pending: list[pa.Table] = []

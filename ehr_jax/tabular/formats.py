@@ -80,7 +80,7 @@ def frame_block(
         column = series[position].array
         try:
             block[name] = pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # mixed types, such as 4019 beside "V5861"
+        except pa.ArrowException, OverflowError:  # mixed types, such as 4019 beside "V5861"
             block[name] = pa.array(column.astype("str"))
     return pa.table(block)
 

@@ -1,7 +1,6 @@
 """Where arrays live: a mesh of members by data over all devices, on one host or several."""
 
-from collections.abc import Callable
-from typing import Any
+import math
 
 import jax
 import numpy as np
@@ -9,18 +8,14 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from ehr_jax.layers.attention import DATA
+from ehr_jax.layers.hardware import DATA
 
 MEMBERS = "members"
 
 
 def mesh(members: int) -> Mesh:
-    """Members need no communication, so they take the devices if they divide evenly among them.
-
-    Never both axes at once: XLA in jaxlib 0.10.2 then computes wrong gradients.
-    """
-    rows = 1 if members % jax.device_count() else jax.device_count()
-    devices = np.reshape(jax.devices(), (rows, -1))
+    """Members need no communication, so they are spread as widely as they divide evenly."""
+    devices = np.reshape(jax.devices(), (math.gcd(members, jax.device_count()), -1))
     return Mesh(devices, (MEMBERS, DATA), axis_types=(AxisType.Auto,) * 2)
 
 
@@ -75,26 +70,3 @@ def agreed(decision: bool) -> bool:
     if jax.process_count() == 1:
         return decision
     return bool(multihost_utils.broadcast_one_to_all(np.array(decision)))
-
-
-def in_float32(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """By default a TPU multiplies float32 as bfloat16, and a recent GPU as TensorFloat-32."""
-
-    def precise(*arguments: PyTree) -> PyTree:
-        with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "float32"):
-            return function(*arguments)
-
-    return precise
-
-
-def compiler_options(*, once: bool = False) -> dict[str, Any]:
-    """`once` is for a function that runs too seldom to repay the compiler's optimisations."""
-    if jax.default_backend() != "cpu":
-        return {}
-    # Left to fuse products with their neighbours, jaxlib 0.10.2 crashes on some small shapes.
-    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-    return {**options, **({"xla_backend_optimization_level": 0} if once else {})}
-
-
-def jit(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    return jax.jit(in_float32(function), compiler_options=compiler_options())

@@ -1,6 +1,7 @@
 """Maps a function of one seed over many, and compiles it once per batch shape."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from ehr_jax.layers.hardware import in_float32
 from ehr_jax.training import devices
 
 # A job on a shared node may own far less than the cores and memory that it can see.
@@ -44,7 +46,9 @@ class OverSeeds:
         self, function: Callable[..., PyTree], *, donate: bool = False, once: bool = False
     ) -> None:
         self._function, self._donated = function, (0,) if donate else ()
-        self._options = devices.compiler_options(once=once)
+        # What runs once does not repay the CPU compiler's optimisations.
+        hasty = once and jax.default_backend() == "cpu"
+        self._options: dict[str, Any] = {"xla_backend_optimization_level": 0} if hasty else {}
         self._compiled: dict[tuple, Any] = {}
         self._at_once: dict[Any, int] = {}
         self.compile_s = 0.0
@@ -68,7 +72,7 @@ class OverSeeds:
         shared = jax.device_put(shared)
         if compiled not in self._at_once:
             fit = _copies_that_fit(compiled, 1)
-            self._at_once[compiled] = min(psutil.cpu_count(), _MOST_AT_ONCE, fit)
+            self._at_once[compiled] = min(os.process_cpu_count() or 1, _MOST_AT_ONCE, fit)
         with ThreadPoolExecutor(self._at_once[compiled]) as threads:
             return [*threads.map(lambda own: jax.block_until_ready(compiled(own, *shared)), parts)]
 
@@ -94,7 +98,7 @@ class OverSeeds:
 
         def mapped(per_seed: PyTree, *shared: PyTree) -> PyTree:
             def one_seed(own: PyTree) -> PyTree:
-                return devices.in_float32(self._function)(own, *shared)
+                return in_float32(self._function)(own, *shared)
 
             if seeds == 1:
                 # Even a batch axis of one keeps XLA from its best CPU kernels.

@@ -21,7 +21,7 @@ def bags(examples, kinds, *, history):
 
 
 def reference(features, truth, c):
-    return LogisticRegression(C=c, solver="newton-cholesky", tol=1e-8).fit(features, truth)
+    return LogisticRegression(alpha=1 / c, solver="newton-cholesky", tol=1e-8).fit(features, truth)
 
 
 @pytest.mark.parametrize(
