@@ -14,7 +14,7 @@ from benchmarks.figures import MARK
 from benchmarks.hospitals import define_folder_flag, hospital
 from benchmarks.processes import run_process
 from ehr_jax.errors import UserError, unknown_name
-from experiments import cli
+from experiments.ui import cli
 
 NAMES = (
     *("csrec", "shgt", "convergence", "seeds", "scale"),

@@ -20,17 +20,17 @@ from benchmarks.figures import headline
 from benchmarks.pace import measure_pace
 from benchmarks.processes import run_process
 from benchmarks.random_patients import PATIENTS, random_examples
-from ehr_jax.cache import load_cohort
+from ehr_jax.cohort.cache import load_cohort
 from ehr_jax.cohort.split import TRAIN, VALIDATION
-from ehr_jax.config import RunConfig
+from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import unknown_name
-from ehr_jax.experiment import Experiment
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
 from ehr_jax.task import Examples
 from ehr_jax.terminology.interactions import load_interactions
 from ehr_jax.terminology.structures import label_structures
+from ehr_jax.training.experiment import Experiment
 from ehr_jax.training.trainer import Trainer
-from experiments import cli
+from experiments.ui import cli
 
 TASKS = {
     **dict.fromkeys(["retain", "transformer", "stagenet"], "diagnosis"),

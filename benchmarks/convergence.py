@@ -14,12 +14,12 @@ from benchmarks.hospitals import MIMIC4_PATIENTS, define_folder_flag, hospital
 from benchmarks.random_patients import PATIENTS
 from benchmarks.shgt_twin import SHGTTwin
 from ehr_jax.cohort.split import TRAIN
-from ehr_jax.config import RunConfig
+from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import UserError
-from ehr_jax.experiment import Experiment, load_data
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
+from ehr_jax.training.experiment import Experiment, load_data
 from ehr_jax.training.trainer import Trainer
-from experiments import cli
+from experiments.ui import cli
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:

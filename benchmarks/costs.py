@@ -14,12 +14,12 @@ from benchmarks.pace import measure_pace
 from benchmarks.processes import run_process
 from benchmarks.random_patients import PATIENTS, random_examples
 from ehr_jax import registry
-from ehr_jax.config import RunConfig
+from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import UserError, unknown_name
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
 from ehr_jax.terminology.interactions import load_interactions
 from ehr_jax.training.trainer import Trainer
-from experiments import cli
+from experiments.ui import cli
 
 HEADER = """\
 | Task | Model | Setting up, s | Compiling, s | An epoch, s | Peak memory, GB |

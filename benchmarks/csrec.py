@@ -17,12 +17,12 @@ from benchmarks import twins
 from benchmarks.csrec_twin import CSRecTwin
 from benchmarks.figures import headline
 from ehr_jax.cohort.split import TRAIN
-from ehr_jax.config import RunConfig
-from ehr_jax.experiment import Experiment, load_data
+from ehr_jax.cohort.visits import ranges
+from ehr_jax.config.run import RunConfig
+from ehr_jax.training.experiment import Experiment, load_data
 from ehr_jax.training.scoring import Scorer
 from ehr_jax.training.trainer import Trainer
-from ehr_jax.visits import ranges
-from experiments import cli
+from experiments.ui import cli
 
 TOLERANCE = 1e-4
 PER_VISIT_STEPS = 300

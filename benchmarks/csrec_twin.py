@@ -15,8 +15,8 @@ from torch.nn import functional
 from benchmarks.twins import dense, indices, parameters, segment_sum, tensor
 from csrec_jax.csrec import CSRecConfig
 from csrec_jax.graphs import GRAPHS, complete_edges
+from ehr_jax.cohort.visits import Visits, entry_rows
 from ehr_jax.layers.graph import head_features
-from ehr_jax.visits import Visits, entry_rows
 
 
 def time_major(starts: np.ndarray, lengths: np.ndarray, stride: int) -> tuple[Tensor, Tensor, list]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ehr_jax.config import RunConfig
+from ehr_jax.config.run import RunConfig
 from ehr_jax.model import Lesson
 from ehr_jax.task import Examples
 from ehr_jax.training.trainer import Trainer

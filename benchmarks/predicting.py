@@ -18,7 +18,7 @@ from benchmarks.figures import headline
 from benchmarks.hospitals import define_folder_flag, hospital
 from benchmarks.processes import run_command
 from ehr_jax import readers
-from experiments import cli
+from experiments.ui import cli
 
 TRAINING_PATIENTS = 12_000
 WARM_PATIENTS = 100

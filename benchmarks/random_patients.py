@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import sparse
 
-from ehr_jax.records import SYSTEMIC
+from ehr_jax.cohort.visits import Visits
 from ehr_jax.task import Examples, Task
 from ehr_jax.terminology import icd
 from ehr_jax.terminology.formulary import data_rows, load_formulary
-from ehr_jax.visits import Visits
+from ehr_jax.terminology.routes import SYSTEMIC
 
 # SHGT's Table I, and for each kind about as many codes as a MIMIC-III visit has.
 PATIENTS, VISITS = 5442, 14_124

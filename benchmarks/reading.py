@@ -22,7 +22,7 @@ from rich.table import Table
 from benchmarks.figures import headline
 from benchmarks.hospitals import MIMIC4_PATIENTS, define_folder_flag, hospital
 from benchmarks.processes import run_process
-from experiments import cli
+from experiments.ui import cli
 
 PEER_SIZE_DIVISOR = 10
 PEER_WORKER_COUNTS = (1, 2)

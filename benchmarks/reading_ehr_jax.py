@@ -4,8 +4,8 @@ import sys
 import time
 
 from csrec_jax.task import MedicationTask
-from ehr_jax.cache import load_cohort
-from ehr_jax.records import Source
+from ehr_jax.cohort.cache import load_cohort
+from ehr_jax.readers.records import Source
 
 
 def main(hospital: str) -> None:

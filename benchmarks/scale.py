@@ -12,7 +12,7 @@ from absl import flags
 from benchmarks.figures import headline
 from benchmarks.hospitals import MIMIC4_PATIENTS, define_folder_flag, hospital
 from benchmarks.processes import Finished, run_command, run_training
-from experiments import cli
+from experiments.ui import cli
 
 MODELS = {
     "csrec": [],

@@ -11,7 +11,7 @@ from absl import flags
 from benchmarks.figures import headline
 from benchmarks.hospitals import MIMIC4_PATIENTS, define_folder_flag, hospital
 from benchmarks.processes import run_training
-from experiments import cli
+from experiments.ui import cli
 
 SEEDS = "0", "1", "2", "3", "4"
 

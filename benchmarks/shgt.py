@@ -20,14 +20,14 @@ from absl import flags
 
 from benchmarks.figures import headline
 from benchmarks.random_patients import KINDS, PATIENTS, VISITS, random_examples
-from ehr_jax.config import RunConfig
+from ehr_jax.config.run import RunConfig
 from ehr_jax.layers.kernels import fastest_operand_dtype
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
 from ehr_jax.task import Examples
 from ehr_jax.terminology.interactions import load_interactions
 from ehr_jax.training.scoring import Scorer
 from ehr_jax.training.trainer import Trainer
-from experiments import cli
+from experiments.ui import cli
 
 WIDTH, LAYERS = 256, 2
 TOLERANCE = {"float32": 1e-5, "bfloat16": 5e-3}

@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from benchmarks import twins
 from benchmarks.twins import dense, indices, parameters, segment_sum, tensor
-from ehr_jax.config import RunConfig
+from ehr_jax.cohort.visits import entry_rows
+from ehr_jax.config.run import RunConfig
 from ehr_jax.task import Examples
-from ehr_jax.visits import entry_rows
 from shgt_jax.hypergraph import incidence
 
 

@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ehr_jax.records import SYSTEMIC
 from ehr_jax.terminology.drugs import DrugMapper
 from ehr_jax.terminology.formulary import load_formulary
 from ehr_jax.terminology.interactions import load_interactions
+from ehr_jax.terminology.routes import SYSTEMIC
 
 ANTIHYPERTENSIVE = ("C02", "C03", "C07", "C08", "C09")
 PRESCRIPTIONS = {

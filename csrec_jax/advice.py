@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float, Shaped
 
+from ehr_jax.cohort.visits import Visits
 from ehr_jax.errors import UserError, unknown_name
 from ehr_jax.task import Advice, Examples, LabelSets, Limits, Scores
 from ehr_jax.terminology.atc import is_atc
@@ -14,7 +15,6 @@ from ehr_jax.terminology.formulary import load_formulary
 from ehr_jax.terminology.interactions import SEVERITIES, Interactions
 from ehr_jax.terminology.names import code_name
 from ehr_jax.terminology.words import split_words
-from ehr_jax.visits import Visits
 
 _LEVELS = ("none", *SEVERITIES)
 

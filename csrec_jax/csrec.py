@@ -153,6 +153,8 @@ class Selection(nn.Module):
 class CSRec(Model):
     config: CSRecConfig
 
+    heatmaps = staticmethod(case_study)
+
     @nn.compact
     def predict(self, context: EdgeWeights, batch: VisitBatch) -> Output:
         collaborate = Collaboration(self.config, self.sizes, name="collaboration")
@@ -184,6 +186,5 @@ SPEC = ModelSpec(
             for name, graph in {"DM": "md", "PM": "mp", "DP": "dp", "MM": "mm"}.items()
         },
     },
-    heatmaps=case_study,
     preset=lambda dataset: {"learning_rate": 0.002, "weight_decay": 0.01, "batch_size": 256},
 )

@@ -10,9 +10,9 @@ from jaxtyping import PyTree
 
 from csrec_jax.ddi import Interacting, ddi_priors, interacting_pairs
 from csrec_jax.task import MedicationTask
-from ehr_jax import plus
 from ehr_jax.batching.visit_batch import VisitBatch
 from ehr_jax.model import Lesson, Logits, Loss, ModelSpec, cross_entropy
+from ehr_jax.models import plus
 from ehr_jax.settings import require
 from ehr_jax.task import Examples
 from ehr_jax.terminology.interactions import Interactions

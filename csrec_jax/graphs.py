@@ -9,11 +9,11 @@ from scipy import sparse
 from csrec_jax.ddi import ddi_priors
 from ehr_jax.batching.code_sets import pad
 from ehr_jax.batching.packer import Budget
-from ehr_jax.batching.visit_batch import Part, Rows
-from ehr_jax.cooccurrence import cooccurrence, shared_visits
+from ehr_jax.batching.visit_batch import Part, UnpaddedBatch
+from ehr_jax.cohort.cooccurrence import cooccurrence, shared_visits
+from ehr_jax.cohort.visits import entry_rows, ranges
 from ehr_jax.task import Examples
 from ehr_jax.terminology.interactions import Interactions
-from ehr_jax.visits import entry_rows, ranges
 
 # Within a visit, each graph joins every code of one kind to every code of the other.
 GRAPHS = {
@@ -60,7 +60,7 @@ class Graphs(Part):
             if {left, right} <= {*self.visits.kinds}:
                 self.needs[name] = self.visits.sizes(left) * self.visits.sizes(right)
 
-    def build(self, rows: Rows, budget: Budget) -> dict[str, Edges]:
+    def build(self, rows: UnpaddedBatch, budget: Budget) -> dict[str, Edges]:
         edges = {}
         for name in self.needs:
             (left, right), size = GRAPHS[name], max(budget[name], 1)

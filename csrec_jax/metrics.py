@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ehr_jax.measures import Measure
-from ehr_jax.metrics import PerExample, ratio
+from ehr_jax.metrics.labels import PerExample, ratio
+from ehr_jax.metrics.weighted import Measure
 from ehr_jax.task import LabelSets
 
 

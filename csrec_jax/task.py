@@ -9,14 +9,14 @@ from csrec_jax.advice import advise
 from csrec_jax.metrics import ddi_rate, drug_pairs, patient_shares
 from ehr_jax.cohort.build import Cohort
 from ehr_jax.cohort.config import CohortConfig
+from ehr_jax.cohort.visits import Visits
 from ehr_jax.errors import UserError
-from ehr_jax.measures import Measure, mean, pooled, rare_labels
-from ehr_jax.metrics import average_precision, f1, jaccard, ratio
-from ehr_jax.records import KINDS
+from ehr_jax.metrics.labels import average_precision, f1, jaccard, ratio
+from ehr_jax.metrics.weighted import Measure, mean, pooled, rare_labels
+from ehr_jax.readers.records import KINDS
 from ehr_jax.settings import require
 from ehr_jax.task import Examples, LabelSets, Prediction, Scores
 from ehr_jax.terminology.interactions import Interactions
-from ehr_jax.visits import Visits
 
 HYPERTENSION = ("icd9:401-405", "icd10:I10-I1A")
 ANTIHYPERTENSIVES = ("C02", "C03", "C07", "C08", "C09")

@@ -11,7 +11,7 @@ from ehr_jax.errors import UserError
 if TYPE_CHECKING:
     from ehr_jax.api import load, train
     from ehr_jax.model import Lesson, Model, ModelSpec, Output
-    from ehr_jax.records import Source
+    from ehr_jax.readers.records import Source
     from ehr_jax.registry import register
     from ehr_jax.run import Run
 
@@ -32,7 +32,7 @@ _MODULES = {
     **dict.fromkeys(["Lesson", "Model", "ModelSpec", "Output"], "model"),
     "register": "registry",
     "Run": "run",
-    "Source": "records",
+    "Source": "readers.records",
 }
 
 

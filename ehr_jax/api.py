@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from ehr_jax import experiment, readers
-from ehr_jax.config import RunConfig
+from ehr_jax import readers
+from ehr_jax.config.run import RunConfig
 from ehr_jax.run import Data, Run, as_source
 from ehr_jax.settings import Settings
-from ehr_jax.storage import locate
+from ehr_jax.storage.files import locate
+from ehr_jax.training import experiment
 
 
 def train(

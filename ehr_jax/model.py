@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from ehr_jax.batching.packer import Budget, Packer, Patients
+from ehr_jax.batching.packer import Budget, Packer, PatientIndices
 from ehr_jax.batching.visit_batch import VisitBatcher
 from ehr_jax.errors import UserError
 from ehr_jax.settings import Settings
@@ -18,6 +18,7 @@ from ehr_jax.terminology.interactions import Interactions
 
 Logits = Float[Array, "examples labels"]
 Loss = Float[Array, ""]
+_UNLIFTED_LOG_ODDS = -3.0
 
 
 class Output(NamedTuple):
@@ -44,6 +45,14 @@ def cross_entropy(logits: Array, truth: Array | np.ndarray) -> Float[Array, "*ex
     return (nn.softplus(logits) - logits * truth.astype(logits.dtype)).sum(axis=-1)
 
 
+def rarity_lift(log_odds: Float[Any, " labels"], rarity: float) -> Float[Any, " labels"]:
+    """Offsets for logits that rank rare labels above equally likely common ones.
+
+    Ranking by probability alone names the commonest codes far more often than they occur.
+    """
+    return rarity * (_UNLIFTED_LOG_ODDS - log_odds)
+
+
 def set_logits(chosen: Bool[Array, "examples labels"], probabilities: Array) -> Logits:
     """For a model that decodes a set itself: a score of (chosen + probability) / 2.
 
@@ -51,6 +60,16 @@ def set_logits(chosen: Bool[Array, "examples labels"], probabilities: Array) -> 
     """
     score = (chosen.astype(probabilities.dtype) + jnp.clip(probabilities, 1e-6, 1 - 1e-6)) / 2
     return jnp.log(score) - jnp.log1p(-score)
+
+
+class Heatmap(NamedTuple):
+    """Inner quantities of a model for one patient, for the explanation page."""
+
+    title: str
+    caption: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    values: Float[np.ndarray, "rows columns"]
 
 
 class Model(nn.Module):
@@ -91,24 +110,36 @@ class Model(nn.Module):
     def pretraining_loss(self, priors: PyTree, batch: PyTree, lesson: Lesson) -> Loss:
         raise UserError("This model has no pretraining. Leave pretraining_epochs at 0.")
 
+    @nn.nowrap
+    def training_examples(self, training: Examples) -> Examples:
+        """What to train on. A model may draw more examples from the training patients."""
+        return training
+
+    @nn.nowrap
+    def ranking_offsets(self, priors: PyTree) -> Sequence[float]:
+        """What `predict` adds to each label's logit only to rank it, which calibration undoes."""
+        return ()
+
+    @staticmethod
+    def facts(priors: PyTree, labels: Sequence[str]) -> dict[str, Any]:
+        """What users should know of the priors. It is printed, and saved with the metrics."""
+        return {}
+
+    @staticmethod
+    def heatmaps(sown: PyTree, batch: PyTree, example: Examples) -> list[Heatmap]:
+        """Inner quantities for one patient's page, from what `predict` sows for that batch."""
+        return []
+
 
 class Batcher(Protocol):
     """Turns the patients of some examples into a model's input."""
 
     packer: Packer
 
-    def batch(self, patients: Patients, budget: Budget) -> tuple[PyTree, Int[np.ndarray, " slots"]]:
+    def batch(
+        self, patients: PatientIndices, budget: Budget
+    ) -> tuple[PyTree, Int[np.ndarray, " slots"]]:
         """The arrays, shaped by the budget alone, and the example in each slot; -1 for none."""
-
-
-class Heatmap(NamedTuple):
-    """Inner quantities of a model for one patient, for the explanation page."""
-
-    title: str
-    caption: str
-    rows: Sequence[str]
-    columns: Sequence[str]
-    values: Float[np.ndarray, "rows columns"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,11 +152,7 @@ class ModelSpec:
         batcher: Made from examples and a batch size.
         preset: A dataset's departures from the default settings, training ones included.
         variants: Named departures from the preset.
-        lessons: What to train on, from the training examples and the config.
         fit: In place of gradient descent: parameters from the module, priors, lessons and a seed.
-        rarity: From the config, the strength of the `rarity_lift` in its logits, if any.
-        facts: What users should know of the priors.
-        heatmaps: Made from what the module sows, its batch of one patient, and that example.
     """
 
     name: str
@@ -136,8 +163,4 @@ class ModelSpec:
     batcher: Callable[[Examples, int], Batcher] = VisitBatcher
     preset: Callable[[str], Settings] = lambda dataset: {}
     variants: Mapping[str, Settings] = dataclasses.field(default_factory=dict)
-    lessons: Callable[[Examples, Any], Examples] = lambda training, config: training
     fit: Callable[[Model, PyTree, Examples, int], PyTree] | None = None
-    rarity: Callable[[Any], float] = lambda config: 0.0
-    facts: Callable[[PyTree, Sequence[str]], dict[str, Any]] = lambda priors, labels: {}
-    heatmaps: Callable[[PyTree, PyTree, Examples], list[Heatmap]] | None = None

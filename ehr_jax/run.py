@@ -6,25 +6,28 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
-from ehr_jax import checkpoint, leaks, readers, results, workdir
+from ehr_jax import readers
+from ehr_jax.cohort import leaks
 from ehr_jax.cohort.build import Cohort, build_cohort
+from ehr_jax.cohort.visits import Visits
 from ehr_jax.errors import UserError
+from ehr_jax.evaluation import results
 from ehr_jax.prediction import occlusion, page
 from ehr_jax.prediction.engine import Engine
 from ehr_jax.prediction.patients import Patients
 from ehr_jax.prediction.predictor import Predictor
-from ehr_jax.records import Records, Source
-from ehr_jax.storage import in_bucket, locate
+from ehr_jax.readers.records import Records, Source
+from ehr_jax.storage import checkpoint, workdir
+from ehr_jax.storage.files import in_bucket, locate
 from ehr_jax.task import Limits
-from ehr_jax.visits import Visits
 
-Data: TypeAlias = pd.DataFrame | Source | str | os.PathLike
+type Data = pd.DataFrame | Source | str | os.PathLike
 MAX_EXPLAINED_PATIENTS = 1000
 # The filters that suit a dataset, not a model, and so follow the dataset being scored.
 _DATASET_FILTERS = ("all_kinds", "after_year", "max_patients")

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from ehr_jax.cohort.build import Cohort
 from ehr_jax.cohort.config import CohortConfig
-from ehr_jax.measures import Measure
+from ehr_jax.cohort.visits import Visits, ranges
+from ehr_jax.metrics.weighted import Measure
 from ehr_jax.terminology.interactions import Interactions
-from ehr_jax.visits import Visits, ranges
 
 Scores = Float[np.ndarray, "examples labels"]
 LabelSets = Bool[np.ndarray, "examples labels"]

@@ -7,7 +7,7 @@ Examples:
 
 from absl import flags
 
-from experiments import cli
+from experiments.ui import cli
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:

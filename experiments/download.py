@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import flags
 
-from experiments import cli
+from experiments.ui import cli
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -19,8 +19,8 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    from ehr_jax.download import download
-    from experiments.progress import Activity
+    from ehr_jax.datasets.download import download
+    from experiments.ui.progress import Activity
 
     folder = Path(flag_values.data_dir or f"data/{flag_values.dataset}").expanduser()
     with Activity(f"Fetching {flag_values.dataset}"):

@@ -6,7 +6,7 @@ Example:
 
 from absl import flags
 
-from experiments import cli, paths
+from experiments.ui import cli, paths
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -18,9 +18,9 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 def main(flag_values: flags.FlagValues) -> None:
     from ehr_jax import readers
-    from ehr_jax.storage import write_json
-    from experiments.console import show_cohort, show_results
-    from experiments.progress import Activity
+    from ehr_jax.storage.files import write_json
+    from experiments.ui.console import show_cohort, show_results
+    from experiments.ui.progress import Activity
 
     source = cli.source(flag_values)
     target = paths.output(flag_values.output) if flag_values.output else None

@@ -14,7 +14,7 @@ from absl import flags
 
 import ehr_jax
 from ehr_jax.errors import UserError
-from experiments import cli, paths
+from experiments.ui import cli, paths
 
 _EVENT_TABLE = "A table with the columns patient_id, visit_id, time, kind, code and system"
 
@@ -41,8 +41,8 @@ def main(flag_values: flags.FlagValues) -> None:
 
     from ehr_jax import readers
     from ehr_jax.prediction import output
-    from experiments.listing import printable, show_predictions
-    from experiments.progress import Activity
+    from experiments.ui.listing import printable, show_predictions
+    from experiments.ui.progress import Activity
 
     source = _source(flag_values)
     target = paths.output(flag_values.output) if flag_values.output else None

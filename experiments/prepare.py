@@ -8,7 +8,7 @@ Example:
 from absl import flags
 
 from ehr_jax.errors import UserError
-from experiments import cli, paths
+from experiments.ui import cli, paths
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -19,7 +19,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def main(flag_values: flags.FlagValues) -> None:
     from ehr_jax import readers
     from ehr_jax.readers import table
-    from experiments.progress import Activity
+    from experiments.ui.progress import Activity
 
     source, output = cli.source(flag_values), paths.output(flag_values.output)
     if output.suffix.lower() != ".parquet":

@@ -9,7 +9,7 @@ import shlex
 
 from absl import flags
 
-from experiments import cli, paths
+from experiments.ui import cli, paths
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -22,7 +22,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 def main(flag_values: flags.FlagValues) -> None:
     from ehr_jax.synthetic import write_hospital
-    from experiments.progress import Activity
+    from experiments.ui.progress import Activity
 
     folder = paths.output(flag_values.output, folder=True)
     with Activity("Inventing patients"):

@@ -12,7 +12,7 @@ from absl import flags
 
 import ehr_jax
 from ehr_jax import registry
-from experiments import cli, runtime
+from experiments.ui import cli, runtime
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -26,9 +26,9 @@ def main(flag_values: flags.FlagValues) -> None:
     registry.model_spec(flag_values.model, flag_values.task)  # A mistyped name fails at once.
     source, seeds, ddi_file, settings = cli.options(flag_values)
     leads = runtime.join_hosts(flag_values)
-    from experiments.console import show_results
     from experiments.report.page import PAGE, write_short_report
-    from experiments.tensorboard import LoggingObserver
+    from experiments.ui.console import show_results
+    from experiments.ui.tensorboard import LoggingObserver
 
     with LoggingObserver() if leads else contextlib.nullcontext() as observer:
         run = ehr_jax.train(

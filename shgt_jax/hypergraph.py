@@ -7,12 +7,12 @@ from jaxtyping import Int
 from scipy import sparse
 
 from ehr_jax.batching.code_sets import CodeSets, code_sets, pad
-from ehr_jax.batching.packer import Budget, Packer, Patients
+from ehr_jax.batching.packer import Budget, Packer, PatientIndices
+from ehr_jax.cohort.visits import Visits, ranges
 from ehr_jax.layers.sparse import chunk_rows
-from ehr_jax.records import KINDS
+from ehr_jax.readers.records import KINDS
 from ehr_jax.task import Examples
 from ehr_jax.terminology.interactions import Interactions
-from ehr_jax.visits import Visits, ranges
 
 # Codes are queries only to be reconstructed, and can far outnumber a batch's visits.
 CODES_A_STEP = 256
@@ -71,7 +71,7 @@ class HistoryBatcher:
         self.packer = Packer(needs, batch_size, short=max(batch_size // 2, 1), room={"entries": 64})
 
     def batch(
-        self, patients: Patients, budget: Budget
+        self, patients: PatientIndices, budget: Budget
     ) -> tuple[Batch, Int[np.ndarray, " patients"]]:
         lengths, visits, slots = self._lengths[patients], budget["visits"], budget["patients"]
         rows = ranges(self._first[patients], lengths)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from ehr_jax.measures import Measure, Weights
-from ehr_jax.metrics import PerExample, ratio, top
+from ehr_jax.metrics.labels import PerExample, ratio, top
+from ehr_jax.metrics.weighted import Measure, Weights
 from ehr_jax.task import LabelSets, Scores
 
 

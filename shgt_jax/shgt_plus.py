@@ -2,11 +2,14 @@
 
 import dataclasses
 
-from ehr_jax import plus
+import flax.linen as nn
+from jaxtyping import PyTree
+
 from ehr_jax.batching.visit_batch import VisitBatch
-from ehr_jax.decisions import rarity_lift
-from ehr_jax.model import ModelSpec, Output
+from ehr_jax.model import ModelSpec, Output, rarity_lift
+from ehr_jax.models import plus
 from ehr_jax.settings import require_fraction
+from ehr_jax.task import Examples
 from shgt_jax.task import DiagnosisTask, every_prefix
 
 
@@ -35,6 +38,14 @@ class SHGTPlus(plus.Plus):
             logits += rarity_lift(context.priors["log_odds"], self.config.rarity)[None]
         return Output(logits, penalty)
 
+    @nn.nowrap
+    def training_examples(self, training: Examples) -> Examples:
+        return every_prefix(training) if self.config.prefixes else training
+
+    @nn.nowrap
+    def ranking_offsets(self, priors: PyTree) -> list[float]:
+        return rarity_lift(priors["log_odds"], self.config.rarity).tolist()
+
 
 SPEC = ModelSpec(
     name="shgt_plus",
@@ -45,6 +56,4 @@ SPEC = ModelSpec(
     batcher=plus.BATCHER,
     preset=lambda dataset: plus.PRESET,
     variants=plus.VARIANTS | {"no_prefixes": {"prefixes": False}, "no_rarity": {"rarity": 0}},
-    lessons=lambda training, config: every_prefix(training) if config.prefixes else training,
-    rarity=lambda config: config.rarity,
 )

@@ -8,13 +8,13 @@ from scipy import sparse
 
 from ehr_jax.cohort.build import Cohort
 from ehr_jax.cohort.config import CohortConfig
+from ehr_jax.cohort.visits import Visits
 from ehr_jax.errors import UserError
-from ehr_jax.measures import Measure, mean, pooled, rare_labels
-from ehr_jax.metrics import f1, ratio, top
+from ehr_jax.metrics.labels import f1, ratio, top
+from ehr_jax.metrics.weighted import Measure, mean, pooled, rare_labels
 from ehr_jax.settings import require, require_at_least
 from ehr_jax.task import REPEAT_DECAY, Advice, Examples, LabelSets, Limits, Prediction, Scores
 from ehr_jax.terminology.interactions import Interactions
-from ehr_jax.visits import Visits
 from shgt_jax.metrics import recall, weighted_f1
 
 _CUTOFFS = (10, 20)

@@ -17,15 +17,16 @@ from typing import NamedTuple
 import jax
 
 import ehr_jax
-from ehr_jax import experiment
-from experiments import cli, train
+from ehr_jax.training import experiment
+from experiments import train
+from experiments.ui import cli
 from tests.tiny import TINY
 
 _SLOW_IMPORTS = [
     "pytest",
     "orbax.checkpoint",
     "matplotlib.figure",
-    "experiments.tensorboard",
+    "experiments.ui.tensorboard",
     "tensorboardX",
 ]
 _SLOW_IMPORTS += ["experiments.report.page", "ehr_jax.api", "jax.experimental.pallas"]

@@ -9,9 +9,9 @@ import pandas as pd
 
 from ehr_jax import readers
 from ehr_jax.cohort.build import build_cohort
-from ehr_jax.config import RunConfig
+from ehr_jax.config.run import RunConfig
 from ehr_jax.model import Lesson
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
 from ehr_jax.terminology.interactions import load_interactions
 from ehr_jax.training import steps
 from ehr_jax.training.scoring import Scorer, build_model

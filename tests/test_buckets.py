@@ -12,11 +12,14 @@ from etils.epath import backend, gpath
 from orbax.checkpoint._src.path import gcs_utils
 
 import ehr_jax
-from ehr_jax import checkpoint, experiment, registry, workdir
+from ehr_jax import registry
 from ehr_jax.errors import UserError
-from ehr_jax.storage import locate
-from experiments import cli, compare, predict, study, train
+from ehr_jax.storage import checkpoint, workdir
+from ehr_jax.storage.files import locate
+from ehr_jax.training import experiment
+from experiments import compare, predict, study, train
 from experiments.report import charts
+from experiments.ui import cli
 from tests.invented import hospital
 from tests.tiny import TINY
 

@@ -6,9 +6,11 @@ import stat
 import numpy as np
 import pytest
 
-from ehr_jax import cache, readers, storage, synthetic, terminology
+from ehr_jax import readers, synthetic, terminology
+from ehr_jax.cohort import cache
 from ehr_jax.cohort.config import CohortConfig
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
+from ehr_jax.storage import files as storage
 from tests.invented import hospital
 
 CONFIG = CohortConfig()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehr_jax import experiment
+from ehr_jax.training import experiment
 from tests.invented import config_for, hospital, small
 
 pytestmark = pytest.mark.xdist_group("devices")
@@ -18,8 +18,9 @@ SETTINGS = {"epochs": 3, "learning_rate": 0.02}
 # The command, saving after every epoch. A host with DIE set is killed after the first.
 PROGRAM = """
 import os, signal
-from ehr_jax import experiment
-from experiments import cli, train
+from ehr_jax.training import experiment
+from experiments.ui import cli
+from experiments import train
 experiment.CHECKPOINT_INTERVAL_S = 0
 if os.environ["DIE"]:
     experiment.Observer.epoch_done = lambda *_: os.kill(os.getpid(), signal.SIGKILL)

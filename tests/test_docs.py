@@ -12,13 +12,13 @@ import textwrap
 import pytest
 from absl import flags
 
-from ehr_jax.config import RunConfig
-from ehr_jax.download import RELEASES
+from ehr_jax.config.run import RunConfig
+from ehr_jax.datasets.download import RELEASES
 from ehr_jax.readers import DATASETS
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
 from ehr_jax.registry import models
 from ehr_jax.synthetic import write_hospital
-from experiments import cli, usage
+from experiments.ui import cli, usage
 from tests import manual
 from tests.manual import PAGES, ROOT
 

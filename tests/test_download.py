@@ -11,9 +11,9 @@ import zipfile
 import pytest
 
 import experiments.download
-from ehr_jax.download import RELEASES, Release, download
+from ehr_jax.datasets.download import RELEASES, Release, download
 from ehr_jax.errors import UserError
-from experiments import cli
+from experiments.ui import cli
 
 FILES = {"LICENSE.txt": b"Free to use.\n", "hosp/visits.csv": b"visit\n" + b"1\n" * 5000}
 

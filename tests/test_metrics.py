@@ -5,8 +5,8 @@ from sklearn import metrics as oracle
 from sklearn.linear_model import LogisticRegression
 
 from csrec_jax.metrics import ddi_rate, drug_pairs, patient_shares
-from ehr_jax import metrics
-from ehr_jax.decisions import Decision, platt
+from ehr_jax.metrics import labels as metrics
+from ehr_jax.training.decisions import Decision, platt
 from shgt_jax.metrics import recall, weighted_f1
 
 

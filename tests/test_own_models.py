@@ -7,7 +7,7 @@ import pytest
 import ehr_jax
 from csrec_jax.task import MedicationTask
 from ehr_jax import registry
-from ehr_jax.config import RunConfig
+from ehr_jax.config.run import RunConfig
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,8 @@ import ehr_jax
 from csrec_jax.advice import best_set
 from ehr_jax.prediction import engine, occlusion
 from ehr_jax.terminology.interactions import load_interactions
-from experiments import cli, evaluate, predict
+from experiments import evaluate, predict
+from experiments.ui import cli
 from tests.invented import events, hospital, small
 
 FRAME = hospital(150)

@@ -19,15 +19,18 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import ehr_jax
-from ehr_jax import leaks, registry, workdir
-from ehr_jax.config import RunConfig
+from ehr_jax import registry
+from ehr_jax.cohort import leaks
+from ehr_jax.config.run import RunConfig
+from ehr_jax.storage import workdir
 from ehr_jax.training.trainer import Trainer
-from experiments import cli, compare, study, train
+from experiments import compare, study, train
 from experiments.report import charts, formats, tables
 from experiments.report.blocks import Chart, Table
 from experiments.report.entries import Entry
 from experiments.studies.isolation import attempt
 from experiments.studies.plans import Planner
+from experiments.ui import cli
 from tests.invented import hospital
 from tests.tiny import MARKUP, TINY
 

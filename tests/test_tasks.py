@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from csrec_jax.task import MedicationTask
-from ehr_jax import measures
+from ehr_jax.metrics import weighted as measures
 from ehr_jax.task import Prediction
 from ehr_jax.terminology.interactions import load_interactions
 from shgt_jax.task import DiagnosisTask

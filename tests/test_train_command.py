@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from experiments import cli, train
+from experiments import train
+from experiments.ui import cli
 
 
 def command(*flags):

@@ -10,10 +10,10 @@ import pytest
 from sklearn import metrics as oracle
 
 import ehr_jax
-from ehr_jax import checkpoint, experiment
-from ehr_jax.config import TrainingConfig
+from ehr_jax.config.run import TrainingConfig
 from ehr_jax.errors import UserError
-from ehr_jax.training import seeds
+from ehr_jax.storage import checkpoint
+from ehr_jax.training import experiment, seeds
 from ehr_jax.training.history import History
 from tests.invented import config_for, events, hospital
 

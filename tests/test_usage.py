@@ -13,10 +13,10 @@ from importlib import metadata
 import pytest
 from absl import flags
 
-from ehr_jax.download import RELEASES
+from ehr_jax.datasets.download import RELEASES
 from ehr_jax.readers import DATASETS
 from ehr_jax.registry import models
-from experiments import cli, progress
+from experiments.ui import cli, progress
 
 EHR_JAX = [sys.executable, "-c", "from experiments import cli; cli.main()"]
 
@@ -36,7 +36,7 @@ def ehr_jax_command(monkeypatch, capsys, tmp_path):
 def test_help_and_mistyped_flags_import_no_large_library():
     program = """
 import contextlib, sys
-from experiments import cli
+from experiments.ui import cli
 for words in [], *([name, flag] for name in cli.COMMANDS for flag in ("--help", "--mistyped")):
     sys.argv[1:] = words
     with contextlib.suppress(SystemExit):

@@ -142,6 +142,8 @@ class RelationalLayer(nn.Module):
 class CausalMed(Model):
     config: CausalMedConfig
 
+    facts = staticmethod(causal_facts)
+
     @nn.compact
     def predict(self, context: PyTree, batch: VisitBatch) -> Output:
         config, width, ones = self.config, self.config.width, nn.initializers.ones
@@ -179,5 +181,4 @@ SPEC = ModelSpec(
     batcher=batcher_with(DrugEdges, Forward),
     preset=lambda dataset: {"learning_rate": 0.003, "averaging": 0.99},
     variants={"bce_only": BCE_ONLY},
-    facts=causal_facts,
 )

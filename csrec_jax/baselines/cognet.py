@@ -19,7 +19,7 @@ from csrec_jax.baselines.set_decoder import (
     sequence_priors,
 )
 from csrec_jax.task import MedicationTask
-from ehr_jax.batching.grids import Grid, Grids
+from ehr_jax.batching.padded_codes import CodePadding, PaddedCodes
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
 from ehr_jax.layers.dropout import drop
 from ehr_jax.layers.pooling import Salience, masked_softmax
@@ -75,7 +75,7 @@ class SetEncoder(nn.Module):
     config: COGNetConfig
 
     @nn.compact
-    def __call__(self, entries: Entries, grid: Grid) -> Entries:
+    def __call__(self, entries: Entries, grid: PaddedCodes) -> Entries:
         config, rows = self.config, take_rows(entries, grid.entries)
         attend = SetAttention(config.width, config.heads, dropout=config.dropout, name="attention")
         heard = attend(rows, rows, grid.present[:, None]).reshape(-1, config.width)
@@ -127,7 +127,7 @@ class COGNet(SetDecoder):
         return {"steps": priors["steps"], "graph": jnp.pad(self.graphs(priors), ((0, 1), (0, 0)))}
 
     def encode(self, context: PyTree, batch: VisitBatch) -> tuple[_Encoded, None]:
-        grids, current, summaries = batch.parts["grids"], {}, []
+        grids, current, summaries = batch.parts["padded_codes"], {}, []
         for kind, embed in self.embed.items():
             sets, grid = batch.codes[kind], grids[kind]
             codes = self.encoder[kind](embed(sets), grid)
@@ -185,6 +185,6 @@ SPEC = ModelSpec(
     config=COGNetConfig,
     module=COGNet,
     priors=_priors,
-    batcher=batcher_with(Grids),
+    batcher=batcher_with(CodePadding),
     preset=lambda dataset: {"learning_rate": 0.0007, "batch_size": 128, "decoding": "half"},
 )

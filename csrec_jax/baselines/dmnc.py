@@ -26,8 +26,8 @@ from csrec_jax.baselines.set_decoder import (
     sequence_priors,
 )
 from csrec_jax.task import MedicationTask
-from ehr_jax.batching.grids import Grids
 from ehr_jax.batching.lanes import Forward
+from ehr_jax.batching.padded_codes import CodePadding
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
 from ehr_jax.layers.gru_cell import GRUCell
 from ehr_jax.layers.recurrent import by_visit
@@ -64,7 +64,7 @@ class HistoryWriter(nn.Module):
 
     def __call__(self, batch: VisitBatch) -> ComputerState:
         """The state after each example's newest visit."""
-        lanes, grid = batch.parts["forward"].lanes, batch.parts["grids"][self.kind]
+        lanes, grid = batch.parts["forward"].lanes, batch.parts["padded_codes"][self.kind]
         entries, present = (take_rows(cells, lanes.items).mT for cells in grid[:2])
         codes = take_rows(self.embed(batch.codes[self.kind]), entries)
         blank = self.computer.blank(lanes.items.shape[1])
@@ -120,8 +120,8 @@ class DMNC(SetDecoder):
         inputs = jnp.concatenate([take_rows(self.tokens, tokens), state.reads], axis=2)
         hidden = self.gru(state.hidden, inputs)
         controls = jnp.split(self.interface(hidden), len(encoded), axis=2)
-        weights = list(map(Memory.seek, encoded, state.read_weights, controls))
-        reads = jnp.concatenate([*map(Memory.read, encoded, weights)], axis=2)
+        weights = list(map(Memory.seek, encoded, state.read_weights, controls, strict=True))
+        reads = jnp.concatenate([*map(Memory.read, encoded, weights, strict=True)], axis=2)
         logits = self.output(hidden + self.recall(reads))
         return _State(hidden, reads, weights), nn.log_softmax(logits)
 
@@ -132,6 +132,6 @@ SPEC = ModelSpec(
     config=DMNCConfig,
     module=DMNC,
     priors=lambda training, ddi, config: sequence_priors(training),
-    batcher=batcher_with(Forward, Grids),
+    batcher=batcher_with(Forward, CodePadding),
     preset=lambda dataset: {"learning_rate": 0.004, "decoding": "half"},
 )

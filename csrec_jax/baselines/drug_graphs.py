@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from csrec_jax.ddi import ddi_priors
-from ehr_jax.cooccurrence import cooccurrence
+from ehr_jax.cohort.cooccurrence import cooccurrence
 from ehr_jax.layers.dropout import drop
 from ehr_jax.task import Examples
 from ehr_jax.terminology.interactions import Interactions

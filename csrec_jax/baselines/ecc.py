@@ -10,10 +10,10 @@ from jaxtyping import Array, Float, Int, PyTree
 from scipy import sparse
 
 from csrec_jax.task import MedicationTask
-from ehr_jax.baselines.logistic import fit_logistic
-from ehr_jax.baselines.lr import LR, LRConfig
 from ehr_jax.batching.visit_batch import VisitBatch
 from ehr_jax.model import Model, ModelSpec, Output, set_logits
+from ehr_jax.models.logistic import fit_logistic
+from ehr_jax.models.lr import LRConfig, VisitLR
 from ehr_jax.settings import require_at_least
 from ehr_jax.task import Examples
 
@@ -27,7 +27,7 @@ class ECCConfig(LRConfig):
         require_at_least(self, 1, "chains")
 
 
-class ECC(LR):
+class ECC(VisitLR):
     """`links[chain, i, j]` is drug i's weight for drug j, and 0 unless i comes first there."""
 
     config: ECCConfig

@@ -17,7 +17,7 @@ from csrec_jax.baselines.set_decoder import (
     sequence_priors,
 )
 from csrec_jax.task import MedicationTask
-from ehr_jax.batching.grids import Grids
+from ehr_jax.batching.padded_codes import CodePadding
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
 from ehr_jax.layers.dropout import drop
 from ehr_jax.layers.gru_cell import GRUCell
@@ -59,7 +59,7 @@ class LEAP(SetDecoder):
         self.gru, self.output = GRUCell(), nn.Dense(self.labels + 1)
 
     def encode(self, context: PyTree, batch: VisitBatch) -> tuple[_Codes, State]:
-        grid = batch.parts["grids"][self.kind]
+        grid = batch.parts["padded_codes"][self.kind]
         values = take_rows(
             self.embed(batch.codes[self.kind]), take_rows(grid.entries, batch.newest)
         )
@@ -83,6 +83,6 @@ SPEC = ModelSpec(
     config=LEAPConfig,
     module=LEAP,
     priors=lambda training, ddi, config: sequence_priors(training),
-    batcher=batcher_with(Grids),
+    batcher=batcher_with(CodePadding),
     preset=lambda dataset: {"learning_rate": 0.004, "decoding": "half"},
 )

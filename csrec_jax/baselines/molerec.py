@@ -112,6 +112,8 @@ class DrugScorer(nn.Module):
 class MoleRec(Model):
     config: MoleRecConfig
 
+    facts = staticmethod(structure_facts)
+
     def setup(self) -> None:
         self.terms = FragmentTerms(self.config)
         self.query = PatientQuery(self.sizes, self.config.width, self.config.dropout)
@@ -136,5 +138,4 @@ SPEC = ModelSpec(
     batcher=batcher_with(Forward),
     preset=lambda dataset: {"learning_rate": 0.004},
     variants={"bce_only": BCE_ONLY},
-    facts=structure_facts,
 )

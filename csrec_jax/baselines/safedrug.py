@@ -38,6 +38,8 @@ def molecule_priors(training: Examples, ddi: Interactions, config: MoleculeConfi
 class SafeDrug(Model):
     config: MoleculeConfig
 
+    facts = staticmethod(structure_facts)
+
     def setup(self) -> None:
         config = self.config
         self.encoder = FingerprintEncoder(config.width, config.layers)
@@ -86,5 +88,4 @@ SPEC = ModelSpec(
     batcher=batcher_with(Forward),
     preset=lambda dataset: {"learning_rate": 0.004},
     variants={"bce_only": BCE_ONLY},
-    facts=structure_facts,
 )

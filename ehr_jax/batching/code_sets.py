@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int, Shaped
 from scipy import sparse
 
-from ehr_jax.visits import entry_rows
+from ehr_jax.cohort.visits import entry_rows
 
 
 def pad(values: np.ndarray, size: int, fill: float) -> Shaped[np.ndarray, "size *row"]:

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Int
 
 from ehr_jax.batching.packer import Budget
-from ehr_jax.batching.visit_batch import Part, Rows
+from ehr_jax.batching.visit_batch import Part, UnpaddedBatch
+from ehr_jax.cohort.visits import ranges
 from ehr_jax.task import Examples
-from ehr_jax.visits import ranges
 
 _SHORT_HISTORY = 16
 
@@ -37,7 +37,7 @@ class Histories(NamedTuple):
 class Forward(Part):
     name, short = "forward", _SHORT_HISTORY
 
-    def build(self, rows: Rows, budget: Budget) -> Histories:
+    def build(self, rows: UnpaddedBatch, budget: Budget) -> Histories:
         count, starts = budget["visits"], np.flatnonzero(rows.positions == 0)
         lengths = np.diff(starts, append=len(rows.visits))
         lanes = lay_lanes(
@@ -58,7 +58,7 @@ class Backward(Part):
         super().__init__(examples)
         self.needs["prefixes"] = np.where(examples.of_row >= 0, examples.inputs.position + 1, 0)
 
-    def build(self, rows: Rows, budget: Budget) -> Lanes:
+    def build(self, rows: UnpaddedBatch, budget: Budget) -> Lanes:
         return lay_lanes(
             rows.newest,
             rows.positions[rows.newest] + 1,

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 Budget = Mapping[str, int]
-Patients = Int[np.ndarray, " patients"]
+PatientIndices = Int[np.ndarray, " patients"]
 _CLASS_RATIO = 4
 _STANDARD_VISITS = 8 * _CLASS_RATIO ** np.arange(12)
 _FULL_STANDARD_BATCH = 128
@@ -16,7 +16,7 @@ _FULL_STANDARD_BATCH = 128
 
 @dataclasses.dataclass(frozen=True)
 class _SizeClass:
-    members: Patients
+    members: PatientIndices
     budget: Budget
 
 
@@ -57,7 +57,7 @@ class Packer:
         groups = np.searchsorted(limits, lengths)
         return [self._size_class(np.flatnonzero(groups == g), g) for g in np.unique(groups)]
 
-    def _size_class(self, members: Patients, group: int) -> _SizeClass:
+    def _size_class(self, members: PatientIndices, group: int) -> _SizeClass:
         lengths = self._needs["visits"][members]
         # A visit of a longer history costs more, so fewer go in a batch.
         patients = self._batch_size / 2**group / lengths.mean() or len(members)
@@ -76,7 +76,7 @@ class Packer:
 
     def plan(
         self, chosen: Bool[np.ndarray, " patients"], rng: np.random.Generator | None = None
-    ) -> list[tuple[Patients, Budget]]:
+    ) -> list[tuple[PatientIndices, Budget]]:
         """Each batch's patients and budget, covering the chosen once; shuffled if given `rng`."""
         batches = []
         for size_class in self._classes:
@@ -85,7 +85,7 @@ class Packer:
             batches += [(part, size_class.budget) for part in self._cut(members, size_class.budget)]
         return [batches[i] for i in rng.permutation(len(batches))] if rng else batches
 
-    def standard_plan(self) -> list[tuple[Patients, Budget]]:
+    def standard_plan(self) -> list[tuple[PatientIndices, Budget]]:
         """All patients in shapes from a fixed ladder, so that other inputs reuse compilations."""
 
         def rung(size: np.ndarray) -> np.ndarray:
@@ -93,7 +93,7 @@ class Packer:
 
         size = np.max([needs / self._room[axis] for axis, needs in self._needs.items()], axis=0)
         longest = rung(self._needs["visits"])
-        batches: list[tuple[Patients, Budget]] = []
+        batches: list[tuple[PatientIndices, Budget]] = []
         for steps in np.unique(longest):
             members = np.flatnonzero(longest == steps)
             visits = rung(max(size[members].max(), min(size[members].sum(), _FULL_STANDARD_BATCH)))
@@ -102,7 +102,7 @@ class Packer:
             batches += [(part, budget) for part in self._cut(members, budget)]
         return batches
 
-    def _cut(self, members: Patients, budget: Budget) -> Iterator[Patients]:
+    def _cut(self, members: PatientIndices, budget: Budget) -> Iterator[PatientIndices]:
         used = {axis: np.r_[0, needs[members].cumsum()] for axis, needs in self._needs.items()}
         start = 0
         while start < len(members):

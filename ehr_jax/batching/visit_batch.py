@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Int, PyTree
 from scipy import sparse
 
 from ehr_jax.batching.code_sets import CodeSets, code_sets, pad
-from ehr_jax.batching.packer import Budget, Packer, Patients
+from ehr_jax.batching.packer import Budget, Packer, PatientIndices
+from ehr_jax.cohort.visits import ranges
 from ehr_jax.task import Examples
-from ehr_jax.visits import ranges
 
 _ROOM = {"diagnosis": 24, "procedure": 8, "medication": 24}
 
@@ -50,7 +50,7 @@ class VisitBatch(NamedTuple):
         return jnp.where((ago >= 0) & (ago <= jnp.asarray(self.positions)[rows, None]), ago, -1)
 
 
-class Rows(NamedTuple):
+class UnpaddedBatch(NamedTuple):
     """A batch before padding.
 
     Attributes:
@@ -83,7 +83,7 @@ class Part:
         self.widths: dict[str, Int[np.ndarray, " visits"]] = {}
         self.room: dict[str, int] = {}
 
-    def build(self, rows: Rows, budget: Budget) -> PyTree:
+    def build(self, rows: UnpaddedBatch, budget: Budget) -> PyTree:
         raise NotImplementedError
 
 
@@ -109,12 +109,12 @@ class VisitBatcher:
         )
 
     def batch(
-        self, patients: Patients, budget: Budget
+        self, patients: PatientIndices, budget: Budget
     ) -> tuple[VisitBatch, Int[np.ndarray, " examples"]]:
         chosen = ranges(self._first[patients], self._visits.lengths[patients])
         matrices = {kind: self._visits.codes[kind][chosen] for kind in self._visits.kinds}
         newest = np.flatnonzero(self._example[chosen] >= 0)
-        rows = Rows(chosen, self._position[chosen], newest, matrices)
+        rows = UnpaddedBatch(chosen, self._position[chosen], newest, matrices)
         visits, slots = budget["visits"], max(budget["examples"], 1)
         batch = VisitBatch(
             codes={

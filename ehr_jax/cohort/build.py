@@ -12,9 +12,9 @@ from ehr_jax.cohort.filters import Funnel, Stage, filter_condition, filter_patie
 from ehr_jax.cohort.gather import gather_visits
 from ehr_jax.cohort.naming import Lexicon, harmonize, known_ancestor
 from ehr_jax.cohort.split import TEST, TRAIN, split_patients
+from ehr_jax.cohort.visits import Visits, Vocabularies
 from ehr_jax.errors import UserError
-from ehr_jax.records import KINDS, SPLITS, Coverage, Records
-from ehr_jax.visits import Visits, Vocabularies
+from ehr_jax.readers.records import KINDS, SPLITS, Coverage, Records
 
 FULL_SIZE_MEDICATION_ROWS = 4_000_000
 

@@ -9,9 +9,9 @@ from jaxtyping import Bool, Int
 from ehr_jax.cohort.config import CohortConfig
 from ehr_jax.cohort.naming import matching
 from ehr_jax.cohort.split import hash_ranks
+from ehr_jax.cohort.visits import Visits
 from ehr_jax.errors import UserError
-from ehr_jax.records import KINDS, SPLITS, Coverage
-from ehr_jax.visits import Visits
+from ehr_jax.readers.records import KINDS, SPLITS, Coverage
 
 
 class Stage(NamedTuple):

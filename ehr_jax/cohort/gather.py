@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ehr_jax.records import KINDS, SYSTEMIC
+from ehr_jax.cohort.visits import Visits
+from ehr_jax.readers.records import KINDS
 from ehr_jax.tabular.columns import Column
-from ehr_jax.visits import Visits
+from ehr_jax.terminology.routes import SYSTEMIC
 
 _UNRANKED = 2**20  # So far down that merged unranked codes still weigh next to nothing.
 

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Bool
 
 from ehr_jax.cohort.config import CohortConfig
-from ehr_jax.records import KINDS
+from ehr_jax.cohort.visits import Visits, Vocabularies, places
+from ehr_jax.readers.records import KINDS
 from ehr_jax.terminology import icd
-from ehr_jax.visits import Visits, Vocabularies, places
 
 _SHORTEST_CATEGORY = 3
 

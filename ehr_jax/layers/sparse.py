@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
-from ehr_jax.visits import ranges
+from ehr_jax.cohort.visits import ranges
 
 # XLA fuses this many gathers and adds into one pass; a scatter per entry is 7x slower on a CPU.
 _CHUNK = 8

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from ehr_jax.checkpoint import Checkpoint
-from ehr_jax.decisions import SeedScores
 from ehr_jax.layers import hardware
-from ehr_jax.model import Heatmap
+from ehr_jax.model import Heatmap, Model
+from ehr_jax.storage.checkpoint import Checkpoint
 from ehr_jax.task import Examples
 from ehr_jax.training import steps
+from ehr_jax.training.decisions import SeedScores
 from ehr_jax.training.scoring import build_model, collect
 
 # Up to here, compiling shapes that fit the input would cost more than padding to standard ones.
@@ -61,12 +61,12 @@ class Engine:
 
     def heatmaps(self, example: Examples, seeds: Sequence[int]) -> list[Heatmap]:
         """For one patient, averaged over seeds."""
-        if not self._spec.heatmaps:
+        if self._model.heatmaps is Model.heatmaps:
             return []
         batcher = self._spec.batcher(example, 0)
         inputs, _ = batcher.batch(*batcher.packer.standard_plan()[0])
         per_seed = [
-            self._spec.heatmaps(jax.device_get(self._sow(self._seed(s), inputs)), inputs, example)
+            self._model.heatmaps(jax.device_get(self._sow(self._seed(s), inputs)), inputs, example)
             for s in seeds
         ]
         return [

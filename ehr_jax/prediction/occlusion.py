@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ehr_jax.cohort.visits import Visits, entry_rows
 from ehr_jax.prediction.predictor import Predictor
 from ehr_jax.terminology.names import code_name
-from ehr_jax.visits import Visits, entry_rows
 
 # Each removal scores the whole history again, so codes are taken singly from recent visits only.
 DETAILED_VISITS = 20

@@ -14,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from ehr_jax.errors import UserError
-from ehr_jax.storage import atomic_file, private_folder
+from ehr_jax.storage.files import atomic_file, private_folder
 
 if TYPE_CHECKING:
     from ehr_jax.run import Explanation

@@ -11,7 +11,7 @@ from ehr_jax.prediction.occlusion import DETAILED_VISITS, WHOLE_VISIT
 from ehr_jax.prediction.output import NOTICE
 from ehr_jax.prediction.patients import Patients
 from ehr_jax.prediction.predictor import Predictor
-from ehr_jax.records import KINDS
+from ehr_jax.readers.records import KINDS
 from ehr_jax.terminology.names import code_name
 
 _CAUSES_SHOWN = 6

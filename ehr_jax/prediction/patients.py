@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
-from ehr_jax.checkpoint import Checkpoint
 from ehr_jax.cohort.gather import gather_visits
-from ehr_jax.records import KINDS, Coverage, Records
-from ehr_jax.visits import Visits
+from ehr_jax.cohort.visits import Visits
+from ehr_jax.readers.records import KINDS, Coverage, Records
+from ehr_jax.storage.checkpoint import Checkpoint
 
 _CODES_SHOWN = 10
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ehr_jax.checkpoint import Checkpoint
+from ehr_jax.cohort.visits import Visits
 from ehr_jax.errors import UserError
-from ehr_jax.metrics import ranking
+from ehr_jax.metrics.labels import ranking
 from ehr_jax.prediction.engine import Engine
 from ehr_jax.prediction.patients import Patients
-from ehr_jax.records import KINDS
+from ehr_jax.readers.records import KINDS
+from ehr_jax.storage.checkpoint import Checkpoint
 from ehr_jax.task import Examples, Limits, Scores
 from ehr_jax.terminology.names import code_name
-from ehr_jax.visits import Visits
 
 NO_KNOWN_CODE = "no known code"
 

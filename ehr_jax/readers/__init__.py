@@ -10,7 +10,7 @@ import pandas as pd
 from ehr_jax.errors import UserError, unknown_name
 from ehr_jax.readers import diabetes130, meds, mimic, omop, table
 from ehr_jax.readers.files import MissingData, Tables
-from ehr_jax.records import Records, Source
+from ehr_jax.readers.records import Records, Source
 from ehr_jax.terminology.drugs import DrugMapper
 
 __all__ = ["DATASETS", "from_dataframe", "read", "source_files"]

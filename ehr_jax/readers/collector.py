@@ -8,9 +8,9 @@ import pandas as pd
 
 from ehr_jax.errors import UserError
 from ehr_jax.readers import codes, values
+from ehr_jax.readers.records import KINDS, Coverage, Records
 from ehr_jax.readers.tally import NO_RANK, Tally
 from ehr_jax.readers.visits import LEFT_OUT, Visits
-from ehr_jax.records import KINDS, Coverage, Records
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.terminology.drugs import DrugMapper
 

@@ -8,8 +8,8 @@ import numpy as np
 from ehr_jax.readers import values
 from ehr_jax.readers.collector import Collector
 from ehr_jax.readers.files import Table, Tables, find_tables, named
+from ehr_jax.readers.records import Records
 from ehr_jax.readers.visits import Facts, Visits
-from ehr_jax.records import Records
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.terminology.drugs import DrugMapper
 

@@ -10,8 +10,8 @@ from ehr_jax import tabular
 from ehr_jax.readers import joins, meds_stays, times, values
 from ehr_jax.readers.collector import Collector
 from ehr_jax.readers.files import MissingData, Table, Tables, named, parquet_parts
+from ehr_jax.readers.records import KINDS, Records
 from ehr_jax.readers.visits import Visits, plausible_ages
-from ehr_jax.records import KINDS, Records
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.terminology.drugs import DrugMapper
 

@@ -10,8 +10,8 @@ import pandas as pd
 from ehr_jax.readers import code_checks, joins, times, values
 from ehr_jax.readers.collector import MAX_RANK, Collector
 from ehr_jax.readers.files import Table, Tables, find_tables, named
+from ehr_jax.readers.records import Records
 from ehr_jax.readers.visits import MAX_AGE, Facts, Visits, plausible_ages
-from ehr_jax.records import Records
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.terminology.drugs import DrugMapper
 

@@ -11,8 +11,8 @@ from ehr_jax.readers.collector import Collector, Order
 from ehr_jax.readers.files import MissingData, Table, Tables, find_tables, named, unpacked
 from ehr_jax.readers.omop_concepts import CHARTED, Coded, Vocabulary
 from ehr_jax.readers.omop_visits import IDS, Stays, read_rows
+from ehr_jax.readers.records import Records
 from ehr_jax.readers.visits import LEFT_OUT
-from ehr_jax.records import Records
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.terminology.drugs import DrugMapper
 

@@ -10,14 +10,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from ehr_jax import storage, tabular
+from ehr_jax import tabular
 from ehr_jax.errors import UserError
 from ehr_jax.readers import code_checks, codes, values
 from ehr_jax.readers.collector import MAX_RANK, Collector, Order
 from ehr_jax.readers.files import MissingData, Table, Tables, tables_in
+from ehr_jax.readers.records import KINDS, Coverage, Records
 from ehr_jax.readers.table_visits import find_visits
 from ehr_jax.readers.visits import Visits
-from ehr_jax.records import KINDS, Coverage, Records
+from ehr_jax.storage.files import atomic_file
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.tabular.formats import parquet_metadata
 from ehr_jax.terminology.atc import is_atc
@@ -81,7 +82,7 @@ def write(records: Records, path: Path) -> None:
     table = pa.Table.from_pandas(records.events, preserve_index=False)
     stored = {"events": len(table), "coverage": dataclasses.asdict(records.coverage)}
     metadata = table.schema.metadata | {_COVERAGE_KEY: json.dumps(stored)}
-    with storage.atomic_file(path) as partial:
+    with atomic_file(path) as partial:
         table = table.replace_schema_metadata(metadata)
         pyarrow.parquet.write_table(table, partial, write_page_checksum=True)
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from ehr_jax.errors import UserError
 from ehr_jax.readers import times, values
+from ehr_jax.readers.records import SPLITS
 from ehr_jax.readers.visits import MAX_AGE, SEXES, Visits
-from ehr_jax.records import SPLITS
 from ehr_jax.tabular.columns import MISSING, Column, Rows
 
 _SPLITS = {

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ehr_jax.errors import UserError
 from ehr_jax.readers import values
-from ehr_jax.records import SPLITS
+from ehr_jax.readers.records import SPLITS
 from ehr_jax.tabular.columns import MISSING, Column, Rows
 
 MAX_VISITS_PER_PATIENT = 5000
@@ -28,7 +28,7 @@ _EVENT_COLUMNS: dict[str, Callable[[Any], Any]] = {
     "split": lambda column: column.with_categories(SPLITS).to_pandas(),
 }
 
-Facts: TypeAlias = Mapping[str, np.ndarray | Column]
+type Facts = Mapping[str, np.ndarray | Column]
 
 
 class Visits:

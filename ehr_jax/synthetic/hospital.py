@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from ehr_jax.errors import UserError
-from ehr_jax.storage import cache_dir
+from ehr_jax.storage.files import cache_dir
 from ehr_jax.synthetic import course, tables
 from ehr_jax.synthetic.catalog import load_catalog
 from ehr_jax.synthetic.columns import csv_rows

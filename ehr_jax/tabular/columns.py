@@ -6,7 +6,7 @@ model needs for one patient. These spend microseconds, and become a DataFrame on
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MISSING = -1
-Texts: TypeAlias = pa.StringArray | Sequence[str | None]
-Selection: TypeAlias = np.ndarray | slice
+type Texts = pa.StringArray | Sequence[str | None]
+type Selection = np.ndarray | slice
 _NO_CATEGORIES = pa.array([], pa.string())
 _PANDAS_TEXT = pd.StringDtype("pyarrow", np.nan)  # `str`, whose name is slow to look up
 _MISSING_CODE = pa.scalar(MISSING, pa.int32())

@@ -2,7 +2,7 @@
 
 import re
 
-from ehr_jax.records import SYSTEMIC
+from ehr_jax.terminology.routes import SYSTEMIC
 
 # Levels 2 to 5: C07, C07A, C07AB, C07AB02.
 _ATC_CODE = re.compile(r"[ABCDGHJLMNPRSV][0-9]{2}(?:[A-Z](?:[A-Z](?:[0-9]{2})?)?)?")

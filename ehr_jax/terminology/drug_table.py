@@ -77,6 +77,7 @@ def read_drug_table(path: Path) -> DrugTable:
             parsed("atc_class", atc_codes, an_atc_code),
             parsed("ingredient", str.lower, blank=""),
             parsed("route", str, blank=""),
+            strict=True,
         )
     )
     if not any(listing.codes or listing.classes for listing in listings):

@@ -8,8 +8,7 @@ import dataclasses
 import functools
 from pathlib import Path
 
-from ehr_jax.records import SYSTEMIC
-from ehr_jax.terminology.routes import SYSTEMIC_ROUTES
+from ehr_jax.terminology.routes import SYSTEMIC, SYSTEMIC_ROUTES
 from ehr_jax.terminology.words import Words, split_words
 
 

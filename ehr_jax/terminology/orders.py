@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
-from ehr_jax.records import SYSTEMIC
 from ehr_jax.terminology.formulary import Ingredient, Product, load_formulary
 from ehr_jax.terminology.routes import (
     INJECTED,
     LOCAL_SITES,
     PATCH,
+    SYSTEMIC,
     parse_route,
     route_in_text,
     site_of,

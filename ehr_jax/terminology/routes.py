@@ -3,9 +3,9 @@
 import functools
 import itertools
 
-from ehr_jax.records import SYSTEMIC
 from ehr_jax.terminology.words import Words, split_words
 
+SYSTEMIC = "systemic"
 # Systemic routes that some drugs have their own ATC code for, such as oral vancomycin.
 ORAL, RECTAL, INJECTED, PATCH = "oral", "rectal", "injected", "patch"
 SYSTEMIC_ROUTES = (SYSTEMIC, ORAL, RECTAL, INJECTED, PATCH)

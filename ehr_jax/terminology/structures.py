@@ -7,11 +7,11 @@ from typing import Any
 
 from ehr_jax import tabular
 from ehr_jax.errors import UserError
-from ehr_jax.records import SYSTEMIC
 from ehr_jax.terminology.atc import is_atc
 from ehr_jax.terminology.drug_table import atc_codes
 from ehr_jax.terminology.formulary import data_rows, load_formulary
 from ehr_jax.terminology.orders import read_order
+from ehr_jax.terminology.routes import SYSTEMIC
 
 # Pairs of a drug and its SMILES. A drug is an ATC code, or else a name in lower case.
 Listed = list[tuple[str, str]]

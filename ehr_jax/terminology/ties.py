@@ -8,12 +8,11 @@ import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ehr_jax.records import SYSTEMIC
 from ehr_jax.terminology.atc import class_sites, classes_above, is_combination
 from ehr_jax.terminology.drug_table import Listing
 from ehr_jax.terminology.formulary import Ingredient, load_formulary
 from ehr_jax.terminology.orders import DILUENTS, MappedDrug, likely_route, read_order, site_reached
-from ehr_jax.terminology.routes import parse_route
+from ehr_jax.terminology.routes import SYSTEMIC, parse_route
 
 
 class _Part(NamedTuple):

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ehr_jax.config import TrainingConfig
+from ehr_jax.config.run import TrainingConfig
 
 
 @dataclasses.dataclass

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, PyTree
 
-from ehr_jax.config import OPTIMIZER_KNOBS, RunConfig
+from ehr_jax.cohort.visits import Vocabularies
+from ehr_jax.config.run import OPTIMIZER_KNOBS, RunConfig
 from ehr_jax.model import Model
 from ehr_jax.task import Examples
 from ehr_jax.training import devices, steps
 from ehr_jax.training.seeds import OverSeeds, groups, part
-from ehr_jax.visits import Vocabularies
 
 
 def build_model(config: RunConfig, vocabularies: Vocabularies) -> Model:

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from ehr_jax.config import TrainingConfig
+from ehr_jax.config.run import TrainingConfig
 from ehr_jax.model import Lesson, Loss, Model
 from ehr_jax.training.devices import split_rows
 

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from ehr_jax.batching.packer import Budget, Patients
-from ehr_jax.config import OPTIMIZER_KNOBS, RunConfig
+from ehr_jax.batching.packer import Budget, PatientIndices
+from ehr_jax.config.run import OPTIMIZER_KNOBS, RunConfig
 from ehr_jax.errors import UserError
 from ehr_jax.model import Lesson
 from ehr_jax.task import Examples
@@ -57,12 +57,12 @@ class Trainer:
         *,
         expect: Callable[[float], None] = lambda seconds: None,
     ) -> None:
-        examples = config.spec.lessons(training, config.model)
+        self._model = build_model(config, training.inputs.vocabularies)
+        examples = self._model.training_examples(training)
         self._examples = examples = examples.where(examples.scored)
         self._config, self._priors = config, devices.everywhere(priors)
         self._expect = expect
         self._batcher = config.spec.batcher(examples, config.training.batch_size)
-        self._model = build_model(config, examples.inputs.vocabularies)
         values = [config.settings | dict(point) for point in points for _ in config.seeds]
         self._members = steps.Member(
             np.array(config.seeds * len(points), np.int32),
@@ -80,7 +80,7 @@ class Trainer:
             for method in ("loss", "pretraining_loss")
         )
 
-    def _plan(self, epoch: int) -> list[tuple[Patients, Budget]]:
+    def _plan(self, epoch: int) -> list[tuple[PatientIndices, Budget]]:
         """Shuffled by the epoch alone: all members share batches, so they can share shapes."""
         everyone = np.ones(len(self._examples.inputs.lengths), bool)
         return self._batcher.packer.plan(everyone, np.random.default_rng(epoch))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ehr_jax.inference import LEVEL, difference
+from ehr_jax.metrics.statistics import LEVEL, difference
 from experiments.report.blocks import Chart, shown, title_of
 from experiments.report.entries import Entry
 

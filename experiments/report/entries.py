@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ehr_jax import leaks, workdir
-from ehr_jax.inference import Estimate
+from ehr_jax.cohort import leaks
+from ehr_jax.metrics.statistics import Estimate
+from ehr_jax.storage import workdir
 
 FEW_PATIENTS = 100
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from ehr_jax.prediction.output import NOTICE
-from ehr_jax.storage import write_bytes
+from ehr_jax.storage.files import write_bytes
 from experiments.report import charts, provenance, sections
 from experiments.report.blocks import Section, Table
 from experiments.report.entries import Entry, Findings, notices, with_references

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ehr_jax.inference import DRAWS, LEVEL, difference, holm
-from ehr_jax.subgroups import FEWEST_PATIENTS, RECALLED_LABELS
+from ehr_jax.evaluation.subgroups import FEWEST_PATIENTS, RECALLED_LABELS
+from ehr_jax.metrics.statistics import DRAWS, LEVEL, difference, holm
 from experiments.report.blocks import MISSING, Table, percent, title_of
 from experiments.report.entries import Entry
 from experiments.report.published import SOURCES, published

@@ -5,17 +5,18 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from ehr_jax import experiment, workdir
-from ehr_jax.config import RunConfig
+from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import UserError
-from experiments.console import show_cohort, show_table
-from experiments.progress import Activity
+from ehr_jax.storage import workdir
+from ehr_jax.training import experiment
 from experiments.report import page
 from experiments.report.entries import Entry, Findings, notices
 from experiments.studies.grid import search
 from experiments.studies.isolation import attempt
 from experiments.studies.plans import Job, Plan, Study
-from experiments.tensorboard import LoggingObserver
+from experiments.ui.console import show_cohort, show_table
+from experiments.ui.progress import Activity
+from experiments.ui.tensorboard import LoggingObserver
 
 RUNS, GRID = "runs", "grid"
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from ehr_jax.cohort.split import TRAIN
-from ehr_jax.config import RunConfig
-from ehr_jax.experiment import Experiment, fingerprints, load_data
-from ehr_jax.storage import write_json
+from ehr_jax.config.run import RunConfig
+from ehr_jax.storage.files import write_json
+from ehr_jax.training.experiment import Experiment, fingerprints, load_data
 from ehr_jax.training.trainer import Trainer
-from experiments.console import ConsoleObserver
 from experiments.studies.isolation import Outcome, attempt
 from experiments.studies.plans import Job, Study
+from experiments.ui.console import ConsoleObserver
 
 
 def search(study: Study, folder: Path) -> dict[str, Outcome]:

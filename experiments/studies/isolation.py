@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ehr_jax.config import RunConfig
+from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import UserError
 
 

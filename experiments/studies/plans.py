@@ -8,14 +8,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ehr_jax import leaks, registry
-from ehr_jax.config import RunConfig
+from ehr_jax import registry
+from ehr_jax.cohort import leaks
+from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import UserError, unknown_name
 from ehr_jax.model import Model
 from ehr_jax.settings import Settings, parse_assignments
-from ehr_jax.storage import locate
-from experiments.cli import Options
+from ehr_jax.storage.files import locate
 from experiments.report.blocks import shown
+from experiments.ui.cli import Options
 
 STUDIES = ("comparison", "ablation", "sensitivity", "grid", "protocol")
 PAPER = ("comparison", "ablation", "sensitivity")

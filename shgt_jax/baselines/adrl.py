@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from ehr_jax.batching.grids import Grids
 from ehr_jax.batching.lanes import Forward
+from ehr_jax.batching.padded_codes import CodePadding
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
 from ehr_jax.layers.dropout import drop
 from ehr_jax.layers.pooling import Salience
@@ -105,7 +105,7 @@ class VisitEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, context: PyTree, batch: VisitBatch) -> PerVisit:
-        sets, grid = batch.codes["diagnosis"], batch.parts["grids"]["diagnosis"]
+        sets, grid = batch.codes["diagnosis"], batch.parts["padded_codes"]["diagnosis"]
         width, rate = self.config.width, self.config.attention_dropout
         attend = SetAttention(width, bias=False, output=False, dropout=rate, name="attend")
         own = take_rows(context["table"], sets.codes)
@@ -149,6 +149,6 @@ SPEC = ModelSpec(
     config=ADRLConfig,
     module=ADRL,
     priors=count_graph,
-    batcher=batcher_with(Grids, Forward),
+    batcher=batcher_with(CodePadding, Forward),
     preset=lambda dataset: {"diagnoses_only": True, "learning_rate": 0.003, "averaging": 0.99},
 )

@@ -14,7 +14,8 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from ehr_jax.batching.lanes import Forward
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
-from ehr_jax.cooccurrence import cooccurrence
+from ehr_jax.cohort.cooccurrence import cooccurrence
+from ehr_jax.cohort.visits import selector
 from ehr_jax.layers.dropout import drop
 from ehr_jax.layers.sets import set_mean
 from ehr_jax.layers.sparse import ChunkedRows, chunk_rows, sparse_product, take_rows
@@ -23,7 +24,6 @@ from ehr_jax.model import Model, ModelSpec, Output
 from ehr_jax.settings import require, require_at_least, require_fraction
 from ehr_jax.task import Examples
 from ehr_jax.terminology.tree import LEVELS, ancestors
-from ehr_jax.visits import selector
 from shgt_jax.baselines.history import AttentiveGRU
 from shgt_jax.task import DiagnosisTask
 

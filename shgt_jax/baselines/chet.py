@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from ehr_jax.batching.grids import Grids
+from ehr_jax.batching.padded_codes import CodePadding
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
 from ehr_jax.layers.dropout import drop
 from ehr_jax.layers.pooling import Salience, masked_softmax, pool_history
@@ -95,7 +95,7 @@ class Emergence(nn.Module):
 
     @nn.compact
     def __call__(self, now: Entries, then: Entries, batch: VisitBatch) -> Entries:
-        grid, emerging = batch.parts["grids"]["diagnosis"], batch.parts["streaks"].emerging
+        grid, emerging = batch.parts["padded_codes"]["diagnosis"], batch.parts["streaks"].emerging
         queries, keys = (
             take_rows(nn.Dense(ATTENTION_WIDTH, name=name)(then), grid.entries)
             for name in ("query", "key")
@@ -148,6 +148,6 @@ SPEC = ModelSpec(
     config=ChetConfig,
     module=Chet,
     priors=disease_graph,
-    batcher=batcher_with(Grids, Streaks),
+    batcher=batcher_with(CodePadding, Streaks),
     preset=lambda dataset: {"diagnoses_only": True, "learning_rate": 0.01, "averaging": 0.99},
 )

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from ehr_jax.cooccurrence import cooccurrence
+from ehr_jax.cohort.cooccurrence import cooccurrence
 from ehr_jax.task import Examples
 
 _LEAST_SHARE = 0.01

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from ehr_jax.batching.details import GAP, Traits
+from ehr_jax.batching.features import GAP, Traits
 from ehr_jax.batching.lanes import Forward
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
 from ehr_jax.layers.dropout import drop

@@ -9,9 +9,9 @@ from scipy import sparse
 from ehr_jax.batching.code_sets import pad
 from ehr_jax.batching.lanes import Forward, lay_lanes
 from ehr_jax.batching.packer import Budget
-from ehr_jax.batching.visit_batch import Part, Rows
+from ehr_jax.batching.visit_batch import Part, UnpaddedBatch
+from ehr_jax.cohort.visits import entry_rows
 from ehr_jax.task import Examples
-from ehr_jax.visits import entry_rows
 
 
 class Transitions(NamedTuple):
@@ -56,7 +56,7 @@ class Streaks(Part):
         )
         self.room["persistent"] = 24
 
-    def build(self, rows: Rows, budget: Budget) -> Transitions:
+    def build(self, rows: UnpaddedBatch, budget: Budget) -> Transitions:
         matrix, size = rows.codes["diagnosis"], budget["diagnosis"] + 1
         previous, persistent = _trace(matrix, rows.positions)
         order = matrix.indices.argsort(kind="stable")

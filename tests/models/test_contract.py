@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import ehr_jax
-from ehr_jax.experiment import Experiment
 from ehr_jax.prediction.engine import Engine
 from ehr_jax.registry import models
 from ehr_jax.task import Examples
 from ehr_jax.training import steps
+from ehr_jax.training.experiment import Experiment
 from ehr_jax.training.scoring import build_model
 from tests.invented import DIAGNOSES, DRUGS, PROCEDURES, cohort_of, hospital, small
 

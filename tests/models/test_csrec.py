@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from ehr_jax.config import RunConfig
-from ehr_jax.records import KINDS, Source
+from ehr_jax.config.run import RunConfig
+from ehr_jax.readers.records import KINDS, Source
 from ehr_jax.terminology.interactions import load_interactions
 from tests.invented import Untrained, hospital
 from tests.models.plain import dense, sets_of, twin_gru

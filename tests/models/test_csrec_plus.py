@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from csrec_jax.csrec_plus import soft_ddi_rate
-from ehr_jax.decisions import Decision
 from ehr_jax.model import Lesson
+from ehr_jax.training.decisions import Decision
 from ehr_jax.training.steps import tuned
 from tests.invented import Untrained
 

@@ -58,8 +58,8 @@ def twin(p, kinds, history, drugs):
     for token in [-1, *drugs]:
         state = gru_cell(p["gru"], state, np.concatenate([p["tokens"][token], read]))
         controls = np.split(dense(p["interface"], state), len(kinds))
-        weights = list(map(seek, rows, links, weights, controls))
-        read = np.concatenate(list(map(np.matmul, weights, rows)))
+        weights = list(map(seek, rows, links, weights, controls, strict=True))
+        read = np.concatenate(list(map(np.matmul, weights, rows, strict=True)))
     return softmax(dense(p["output"], state + dense(p["recall"], read)))
 
 

@@ -7,10 +7,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import Ridge
 
 import ehr_jax
-from ehr_jax.baselines.boosting import export
-from ehr_jax.baselines.ridge import fit_ridge
 from ehr_jax.errors import UserError
 from ehr_jax.layers import forest
+from ehr_jax.models.boosting import export
+from ehr_jax.models.ridge import fit_ridge
 from tests.invented import events
 
 SMALL = {"trees": 40, "leaves": 6, "shrinkage": 0.3, "ridge": 3}

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from ehr_jax.baselines.logistic import fit_logistic
+from ehr_jax.models.logistic import fit_logistic
 from tests.invented import Untrained, hospital
 
 SMALL = {}

@@ -20,7 +20,7 @@ MIXED = hospital(12).replace({"code": {"C09CA01": "A10AE04"}})
 def check_without_structures_or_procedures(model):
     frame = MIXED[MIXED["kind"] != "procedure"]
     case = Untrained(model, frame, drug_classes="A10")
-    facts = case.spec.facts(case.priors, case.examples.labels)
+    facts = case.spec.module.facts(case.priors, case.examples.labels)
     assert facts == {"labels_without_a_structure": 1, "given_a_learned_vector": "A10AE"}
     assert all(leaf.size for leaf in jax.tree.leaves(case.priors))
     assert np.isfinite(case.loss())

@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.special import expit, logit, softmax
 
 from ehr_jax.batching.code_sets import code_sets
-from ehr_jax.config import RunConfig
-from ehr_jax.records import KINDS, Source
+from ehr_jax.config.run import RunConfig
+from ehr_jax.readers.records import KINDS, Source
 from shgt_jax import hypergraph, shgt
 from shgt_jax.reconstruction import reconstruction_loss, sample_negatives
 from tests.invented import Untrained

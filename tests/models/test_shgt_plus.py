@@ -4,7 +4,7 @@ import pytest
 from scipy.special import expit
 
 import ehr_jax
-from ehr_jax.batching.details import traits
+from ehr_jax.batching.features import traits
 from shgt_jax.task import every_prefix
 from tests.invented import DIAGNOSES, Untrained, events, hospital
 

@@ -9,9 +9,9 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from csrec_jax.graphs import GRAPHS
-from ehr_jax import leaks
-from ehr_jax.experiment import Experiment
+from ehr_jax.cohort import leaks
 from ehr_jax.terminology.interactions import load_interactions
+from ehr_jax.training.experiment import Experiment
 from shgt_jax.hypergraph import hypergraph
 from tests.invented import Untrained, cohort_of, config_for, hospital
 

@@ -5,7 +5,7 @@ import textwrap
 
 from ehr_jax import readers
 from ehr_jax.readers.diabetes130 import DRUGS
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
 
 MIMIC4 = {
     "patients": """

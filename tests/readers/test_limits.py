@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from ehr_jax import cache
+from ehr_jax.cohort import cache
 from ehr_jax.cohort.config import CohortConfig
 from ehr_jax.errors import UserError
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
 from tests.readers.samples import DIABETES130, MIMIC4, OMOP, read, write, write_dataset
 from tests.readers.test_meds import write_meds
 
@@ -20,7 +20,9 @@ READ_UNDER_CAPS = """
 import json, resource, sys
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
-from ehr_jax import errors, readers, records
+from ehr_jax import errors
+from ehr_jax import readers
+from ehr_jax.readers import records
 import pyarrow
 pyarrow.set_cpu_count(2)  # each thread's stack counts against the cap
 for path in sys.argv[1:]:

@@ -5,7 +5,7 @@ import pytest
 
 from ehr_jax import readers, tabular
 from ehr_jax.errors import UserError
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
 from ehr_jax.tabular import formats
 from ehr_jax.terminology.drugs import DrugMapper
 from tests.readers.samples import MIMIC4, read, rows, visit_order, write, write_dataset

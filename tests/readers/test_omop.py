@@ -6,7 +6,7 @@ import pytest
 
 from ehr_jax import readers
 from ehr_jax.errors import UserError
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
 from tests.readers.samples import OMOP, read, rows, write, write_dataset
 
 LONG_VISIT = "9000000000000000001"

@@ -10,8 +10,9 @@ import pytest
 
 from ehr_jax import readers, synthetic
 from ehr_jax.errors import UserError
-from ehr_jax.records import Source
-from experiments import cli, prepare
+from ehr_jax.readers.records import Source
+from experiments import prepare
+from experiments.ui import cli
 from tests.readers.samples import DIABETES130, MIMIC4, read, rows, visit_order, write, write_dataset
 
 

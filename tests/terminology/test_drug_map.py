@@ -3,8 +3,8 @@
 import pytest
 
 from ehr_jax.errors import UserError
-from ehr_jax.records import SYSTEMIC
 from ehr_jax.terminology.drugs import DrugMapper
+from ehr_jax.terminology.routes import SYSTEMIC
 
 
 @pytest.fixture

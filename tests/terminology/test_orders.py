@@ -9,12 +9,11 @@ import pytest
 
 from ehr_jax import terminology
 from ehr_jax.errors import UserError
-from ehr_jax.records import SYSTEMIC
 from ehr_jax.terminology.atc import class_sites, is_atc
 from ehr_jax.terminology.drugs import DrugMapper
 from ehr_jax.terminology.formulary import load_formulary
 from ehr_jax.terminology.orders import DILUENTS, read_order
-from ehr_jax.terminology.routes import LOCAL_SITES, SYSTEMIC_ROUTES
+from ehr_jax.terminology.routes import LOCAL_SITES, SYSTEMIC, SYSTEMIC_ROUTES
 
 LABEL_CLASSES = ("C02", "C03", "C07", "C08", "C09", "A10")
 

@@ -1,7 +1,6 @@
 import pytest
 
-from ehr_jax.records import SYSTEMIC
-from ehr_jax.terminology.routes import LOCAL_SITES, parse_route, site_of
+from ehr_jax.terminology.routes import LOCAL_SITES, SYSTEMIC, parse_route, site_of
 
 
 def route_site(route):

@@ -9,16 +9,16 @@ from rich import box
 from rich.table import Table
 
 from ehr_jax.cohort.build import Cohort
-from ehr_jax.config import RunConfig
-from ehr_jax.experiment import Observer
+from ehr_jax.config.run import RunConfig
 from ehr_jax.prediction.output import NOTICE
-from ehr_jax.records import SPLITS
+from ehr_jax.readers.records import SPLITS
 from ehr_jax.task import Examples
 from ehr_jax.terminology.interactions import Interactions
+from ehr_jax.training.experiment import Observer
 from ehr_jax.training.history import History
-from experiments.progress import Activity, plain_console
 from experiments.report import blocks
 from experiments.report.entries import notices
+from experiments.ui.progress import Activity, plain_console
 
 _LISTED_LABELS = 20
 _LONG_EPOCH_S = 30

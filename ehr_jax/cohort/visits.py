@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 from scipy import sparse
 
-from ehr_jax.records import KINDS
+from ehr_jax.readers.records import KINDS
 
 Vocabularies = Mapping[str, tuple[str, ...]]
 PER_VISIT = ("visit_ids", "times", "ages", "sexes")

@@ -20,7 +20,7 @@ import ehr_jax
 from ehr_jax import registry
 from ehr_jax.errors import UserError, unknown_name
 from ehr_jax.settings import parse_assignments
-from experiments import runtime, usage
+from experiments.ui import runtime, usage
 
 COMMANDS = {
     "train": "train and score one model",

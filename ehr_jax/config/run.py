@@ -13,7 +13,7 @@ import numpy as np
 from ehr_jax.cohort.config import CohortConfig
 from ehr_jax.errors import UserError, unknown_name
 from ehr_jax.model import ModelSpec
-from ehr_jax.records import Source
+from ehr_jax.readers.records import Source
 from ehr_jax.registry import model_spec, models
 from ehr_jax.settings import (
     Settings,

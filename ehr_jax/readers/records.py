@@ -6,7 +6,6 @@ import pandas as pd
 
 KINDS = ("diagnosis", "procedure", "medication")
 SPLITS = ("train", "validation", "test")
-SYSTEMIC = "systemic"
 _DRUGS_SHOWN = 8
 
 

@@ -8,13 +8,12 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
-from ehr_jax.metrics import CALIBRATED_LABELS, best_threshold, top
+from ehr_jax.metrics.labels import CALIBRATED_LABELS, best_threshold, top
 from ehr_jax.task import Examples, LabelSets, Prediction, Scores, Task
 
 SeedScores = Float[np.ndarray, "seeds examples labels"]
 _FLOOR = 1e-7
 _LARGEST_SET = 64
-_UNLIFTED_LOG_ODDS = -3.0
 
 
 class Decision(NamedTuple):
@@ -67,10 +66,9 @@ class Decisions:
         validation: Examples,
         scores: SeedScores,
         training: Examples,
-        rarity: float = 0.0,
+        lift: Sequence[float] = (),
     ) -> Self:
         truth = validation.truth[validation.scored]
-        lift = rarity_lift(training.log_odds, rarity).tolist() if rarity else []
 
         def decide(own: Scores) -> Decision:
             cut = Decision.cut(decoding, task, validation, own)
@@ -100,14 +98,6 @@ class Decisions:
         if isinstance(answer, Prediction):
             return answer
         return Decision(self.references[name]).choose(answer)
-
-
-def rarity_lift(log_odds: Float[Any, " labels"], rarity: float) -> Float[Any, " labels"]:
-    """Added to logits, it ranks rare labels above equally likely common ones.
-
-    Ranking by probability alone names the commonest codes far more often than they occur.
-    """
-    return rarity * (_UNLIFTED_LOG_ODDS - log_odds)
 
 
 def jaccard_cut(scores: Scores) -> Float[np.ndarray, "examples 1"]:

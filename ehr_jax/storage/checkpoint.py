@@ -15,11 +15,11 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from ehr_jax.cohort.naming import Lexicon
-from ehr_jax.config import RunConfig
-from ehr_jax.decisions import Decisions
+from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import UserError, first_line
-from ehr_jax.storage import in_bucket
+from ehr_jax.storage.files import in_bucket
 from ehr_jax.terminology.interactions import Interaction, Interactions
+from ehr_jax.training.decisions import Decisions
 from ehr_jax.training.history import History
 
 FORMAT_VERSION = 1

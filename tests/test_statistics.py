@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ehr_jax import measures
-from ehr_jax.inference import Estimate, bootstrap, difference, holm, resamples
-from ehr_jax.subgroups import large_enough
+from ehr_jax.evaluation.subgroups import large_enough
+from ehr_jax.metrics import weighted as measures
+from ehr_jax.metrics.statistics import Estimate, bootstrap, difference, holm, resamples
 from shgt_jax.metrics import weighted_f1
 
 TRIALS = 2000
@@ -50,7 +50,7 @@ def test_a_paired_test_has_its_stated_level_and_coverage(seeds, seed_noise):
         return estimates(own[..., patient] + rng.normal(0, seed_noise, (TRIALS, seeds, 1)), patient)
 
     base = model(0)
-    equal, better = (list(map(difference, model(gain), base)) for gain in (0, 0.1))
+    equal, better = (list(map(difference, model(gain), base, strict=True)) for gain in (0, 0.1))
     assert np.mean([own.p < 0.05 for own in equal]) == pytest.approx(0.05, abs=SLACK)
     assert np.mean([own.low < 0.1 < own.high for own in better]) == pytest.approx(0.95, abs=SLACK)
     assert np.mean([own.p < 0.05 for own in better]) > 0.95  # Unpaired, it would be near 0.1.

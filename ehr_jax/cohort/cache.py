@@ -18,9 +18,9 @@ from ehr_jax import readers, terminology
 from ehr_jax.cohort.build import Cohort, build_cohort
 from ehr_jax.cohort.config import CohortConfig
 from ehr_jax.cohort.filters import Stage
-from ehr_jax.records import KINDS, Coverage, Source
-from ehr_jax.storage import atomic_file, cache_dir, private_folder, remove_partial_files
-from ehr_jax.visits import PER_VISIT, Visits
+from ehr_jax.cohort.visits import PER_VISIT, Visits
+from ehr_jax.readers.records import KINDS, Coverage, Source
+from ehr_jax.storage.files import atomic_file, cache_dir, private_folder, remove_partial_files
 
 _VISIT_ARRAYS = ("patient_ids", "lengths", *PER_VISIT)
 _COHORT_ARRAYS = ("split", "eligible", "true_diagnoses")
@@ -32,7 +32,7 @@ _UNREADABLE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.Ba
 def load_cohort(source: Source, config: CohortConfig) -> Cohort:
     """The cohort, rebuilt if the files, the settings, the terminology or this package changed."""
     files = [path.resolve() for path in readers.source_files(source)]
-    code = sorted(Path(__file__).parent.rglob("*.py"))
+    code = sorted(Path(__file__).parents[1].rglob("*.py"))
     version = _hash(
         [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)],
         [path.read_bytes() for path in code],

@@ -19,7 +19,7 @@ from ehr_jax.layers.recurrent import LaneGRU
 from ehr_jax.layers.sparse import take_rows
 from ehr_jax.layers.streams import LabelHead, VisitSums, label_priors
 from ehr_jax.model import Model, ModelSpec, Output
-from ehr_jax.settings import require_at_least, require_fraction
+from ehr_jax.settings import Settings, require_at_least, require_fraction
 from ehr_jax.task import Task
 
 
@@ -75,11 +75,8 @@ class Retain(Model):
         return Output(LabelHead(name="output")(jnp.hstack(streams), context["log_odds"]))
 
 
-def spec(task: Task) -> ModelSpec:
-    preset = {
-        "width": 64 if task.recommends else 128,
-        "learning_rate": 0.002 if task.recommends else 0.004,
-    }
+def spec(task: Task, preset: Settings) -> ModelSpec:
+    """RETAIN for a task, with that task's departures from the default settings."""
     return ModelSpec(
         name="retain",
         task=task,

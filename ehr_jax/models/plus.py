@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from ehr_jax.batching.details import OwnLabels, Prominence, Recurrence, Traits
+from ehr_jax.batching.features import OwnLabels, Prominence, Recurrence, Traits
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
 from ehr_jax.layers.dropout import drop
 from ehr_jax.layers.pooling import history_mean

@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ehr_jax import measures
-from ehr_jax.checkpoint import Checkpoint
 from ehr_jax.cohort.build import Cohort
-from ehr_jax.config import RunConfig
-from ehr_jax.decisions import SeedScores
-from ehr_jax.metrics import calibration_error, ranking
-from ehr_jax.records import SPLITS, Source
-from ehr_jax.storage import atomic_file
+from ehr_jax.config.run import RunConfig
+from ehr_jax.metrics import weighted as measures
+from ehr_jax.metrics.labels import calibration_error, ranking
+from ehr_jax.readers.records import SPLITS, Source
+from ehr_jax.storage.checkpoint import Checkpoint
+from ehr_jax.storage.files import atomic_file
 from ehr_jax.task import Examples, Prediction
+from ehr_jax.training.decisions import SeedScores
 
 RANKED_LABELS = 200
 
@@ -67,7 +67,7 @@ def summarize(run: Checkpoint, examples: Examples, judged: Judgement) -> dict[st
     truth, raw = examples.truth[examples.scored], ensemble[examples.scored]
     return {
         "labels": list(examples.labels),
-        "model_facts": run.config.spec.facts(run.priors, examples.labels),
+        "model_facts": run.config.spec.module.facts(run.priors, examples.labels),
         **({"ddi_source": run.interactions.source} if "ddi_rate" in per_seed[0] else {}),
         "test": {name: _spread([seed[name] for seed in per_seed]) for name in per_seed[0]},
         "ensemble": metrics(judged.ensemble),

@@ -10,12 +10,12 @@ from ehr_jax.errors import UserError
 from ehr_jax.layers import hardware
 from ehr_jax.layers.forest import DEPTH, forest_logits
 
-Rows = Float[np.ndarray, "rows features"]
+Features = Float[np.ndarray, "rows features"]
 _CHECKED_ROWS = 1000
 
 
 def fit_forest(
-    rows: Rows,
+    rows: Features,
     present: Bool[np.ndarray, " rows"],
     *,
     trees: int,
@@ -43,7 +43,7 @@ def fit_forest(
     return forest
 
 
-def export(booster: Any, rows: Rows) -> dict[str, np.ndarray]:
+def export(booster: Any, rows: Features) -> dict[str, np.ndarray]:
     """scikit-learn has no public view of the trees, so the copy must give its logits on `rows`."""
     unreadable = UserError(
         f"gbdt cannot read the trees of scikit-learn {version('scikit-learn')}. "

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from ehr_jax.batching.code_sets import pad
 from ehr_jax.batching.packer import Budget
-from ehr_jax.batching.visit_batch import Part, Rows
+from ehr_jax.batching.visit_batch import Part, UnpaddedBatch
+from ehr_jax.cohort.visits import Visits, entry_rows, ranges
 from ehr_jax.task import REPEAT_DECAY, Examples
-from ehr_jax.visits import Visits, entry_rows, ranges
 
 GAP = 3  # The place among the traits of the time since the previous visit.
 _UNRANKED_BELOW = 1e-4
@@ -52,14 +52,14 @@ class Traits(Part):
         super().__init__(examples)
         self._traits = traits(self.visits)
 
-    def build(self, rows: Rows, budget: Budget) -> Float[np.ndarray, "visits traits"]:
+    def build(self, rows: UnpaddedBatch, budget: Budget) -> Float[np.ndarray, "visits traits"]:
         return pad(self._traits[rows.visits], budget["visits"], 0)
 
 
 class Prominence(Part):
     name = "prominence"
 
-    def build(self, rows: Rows, budget: Budget) -> Float[np.ndarray, " entries"]:
+    def build(self, rows: UnpaddedBatch, budget: Budget) -> Float[np.ndarray, " entries"]:
         if "diagnosis" not in rows.codes:
             return np.zeros(0, np.float32)
         return pad(prominence(rows.codes["diagnosis"]), budget["diagnosis"] + 1, 0)
@@ -88,7 +88,7 @@ class Recurrence(Part):
         so_far = new.cumsum() - (new.cumsum() - new)[visits.first][visits.patient]
         self.needs["own"], self.room["own"] = np.where(examples.of_row >= 0, so_far, 0), 24
 
-    def build(self, rows: Rows, budget: Budget) -> OwnLabels:
+    def build(self, rows: UnpaddedBatch, budget: Budget) -> OwnLabels:
         matrix, earlier = rows.codes[self._kind], rows.positions[rows.newest]
         starts = matrix.indptr[rows.newest - earlier]
         counts = matrix.indptr[rows.newest + 1] - starts

@@ -23,7 +23,7 @@ def refuse_to_overwrite(target: Path, inputs: Iterable[Path]) -> None:
 
 def load_run(workdir: str) -> "ehr_jax.Run":
     """A study's folder holds several runs, so its user is told which there are."""
-    from ehr_jax.workdir import CONFIG
+    from ehr_jax.storage.workdir import CONFIG
 
     folder = Path(workdir).expanduser()
     inner = sorted(str(path.parent) for path in folder.glob(f"runs/*/{CONFIG}"))

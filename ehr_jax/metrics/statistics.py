@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from ehr_jax.measures import Measure, Weights
+from ehr_jax.metrics.weighted import Measure, Weights
 
 DRAWS = 1000
 LEVEL = 0.95

@@ -9,23 +9,25 @@ from typing import Any
 import numpy as np
 from jaxtyping import PyTree
 
-from ehr_jax import checkpoint, hosts, leaks, results, workdir
-from ehr_jax.aggregates import aggregate
-from ehr_jax.cache import load_cohort
-from ehr_jax.checkpoint import Checkpoint
+from ehr_jax.cohort import leaks
 from ehr_jax.cohort.build import Cohort, build_cohort
+from ehr_jax.cohort.cache import load_cohort
 from ehr_jax.cohort.naming import Lexicon
 from ehr_jax.cohort.split import TEST, TRAIN, VALIDATION
-from ehr_jax.config import RunConfig
-from ehr_jax.decisions import Decision, Decisions
+from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import UserError
-from ehr_jax.records import SPLITS, Records
-from ehr_jax.storage import write_json
+from ehr_jax.evaluation import results
+from ehr_jax.evaluation.aggregates import aggregate
+from ehr_jax.readers.records import SPLITS, Records
+from ehr_jax.storage import checkpoint, workdir
+from ehr_jax.storage.checkpoint import Checkpoint
+from ehr_jax.storage.files import write_json
 from ehr_jax.task import Examples, LabelSets, Scores
 from ehr_jax.terminology.interactions import Interactions, load_interactions
-from ehr_jax.training import devices
+from ehr_jax.training import devices, hosts
+from ehr_jax.training.decisions import Decision, Decisions
 from ehr_jax.training.history import History
-from ehr_jax.training.scoring import Scorer
+from ehr_jax.training.scoring import Scorer, build_model
 from ehr_jax.training.steps import Knobs
 from ehr_jax.training.trainer import Trainer
 
@@ -168,7 +170,8 @@ class Experiment:
             observer.epoch_done(progress.history)
 
         scores = self.scores(best.params, VALIDATION)
-        decoding, rarity = config.training.decoding, config.spec.rarity(config.model)
+        model = build_model(config, best.lexicon.vocabularies)
+        decoding, rarity = config.training.decoding, model.ranking_offsets(self.priors)
         decisions = Decisions.fit(
             decoding, config.spec.task, validation, scores, self.parts[TRAIN], rarity
         )

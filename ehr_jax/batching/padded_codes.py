@@ -7,12 +7,12 @@ from jaxtyping import Bool, Int
 
 from ehr_jax.batching.code_sets import pad
 from ehr_jax.batching.packer import Budget
-from ehr_jax.batching.visit_batch import Part, Rows
+from ehr_jax.batching.visit_batch import Part, UnpaddedBatch
+from ehr_jax.cohort.visits import entry_rows
 from ehr_jax.task import Examples
-from ehr_jax.visits import entry_rows
 
 
-class Grid(NamedTuple):
+class PaddedCodes(NamedTuple):
     """
     Attributes:
         entries: Indices into the kind's `CodeSets`; for padding, their last, which is padding.
@@ -24,15 +24,15 @@ class Grid(NamedTuple):
     cells: Int[np.ndarray, " entries"]
 
 
-class Grids(Part):
-    name = "grids"
+class CodePadding(Part):
+    name = "padded_codes"
 
     def __init__(self, examples: Examples) -> None:
         super().__init__(examples)
         for kind in self.visits.kinds:
             self.widths[f"widest {kind}"] = np.maximum(self.visits.sizes(kind), 1)
 
-    def build(self, rows: Rows, budget: Budget) -> dict[str, Grid]:
+    def build(self, rows: UnpaddedBatch, budget: Budget) -> dict[str, PaddedCodes]:
         grids = {}
         for kind, matrix in rows.codes.items():
             width, visit, order = (
@@ -43,5 +43,7 @@ class Grids(Part):
             cells = visit * width + order - matrix.indptr[visit]
             entries = np.full((budget["visits"], width), budget[kind], np.int32)
             entries.flat[cells] = order
-            grids[kind] = Grid(entries, entries < budget[kind], pad(cells, budget[kind] + 1, 0))
+            grids[kind] = PaddedCodes(
+                entries, entries < budget[kind], pad(cells, budget[kind] + 1, 0)
+            )
         return grids

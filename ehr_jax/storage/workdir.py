@@ -11,10 +11,10 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from ehr_jax import checkpoint, hosts
-from ehr_jax.config import RunConfig
+from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import UserError
-from ehr_jax.storage import (
+from ehr_jax.storage import checkpoint
+from ehr_jax.storage.files import (
     cache_dir,
     in_bucket,
     private_folder,
@@ -22,7 +22,7 @@ from ehr_jax.storage import (
     write_bytes,
     write_json,
 )
-from ehr_jax.training import devices
+from ehr_jax.training import devices, hosts
 
 CONFIG, METRICS = "config.json", "metrics.json"
 PREDICTIONS, SPLIT = "predictions.parquet", "split.parquet"

@@ -11,12 +11,12 @@ import jax
 import numpy as np
 import psutil
 
-from ehr_jax.checkpoint import Checkpoint
 from ehr_jax.cohort.build import Cohort
-from ehr_jax.inference import bootstrap
-from ehr_jax.metrics import CALIBRATED_LABELS, top
-from ehr_jax.results import Judged, Judgement
-from ehr_jax.subgroups import FEWEST_PATIENTS, Subgroups
+from ehr_jax.evaluation.results import Judged, Judgement
+from ehr_jax.evaluation.subgroups import FEWEST_PATIENTS, Subgroups
+from ehr_jax.metrics.labels import CALIBRATED_LABELS, top
+from ehr_jax.metrics.statistics import bootstrap
+from ehr_jax.storage.checkpoint import Checkpoint
 from ehr_jax.task import Examples, Prediction, Scores
 
 _PACKAGES = ("ehr-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "pandas")

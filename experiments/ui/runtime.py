@@ -17,7 +17,7 @@ def keep_compilations() -> None:
 
     Whoever can write to the cache can run code, so it is private. Each kind of CPU has its own.
     """
-    from ehr_jax.storage import cache_dir, private_folder
+    from ehr_jax.storage.files import cache_dir, private_folder
 
     cpu = Path("/proc/cpuinfo")
     features = re.findall(r"^(?:flags|Features).*", cpu.read_text(), re.M) if cpu.exists() else []

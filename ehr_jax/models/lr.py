@@ -1,10 +1,8 @@
-"""One logistic regression for each label, on a bag of codes.
-
-Drugs are predicted from the newest visit's diagnoses and procedures, and diagnoses from every code
-in the history.
-"""
+"""One logistic regression for each label, on a bag of codes."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -12,13 +10,13 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 from scipy import sparse
 
-from ehr_jax.baselines.logistic import fit_logistic
 from ehr_jax.batching.visit_batch import VisitBatch
+from ehr_jax.cohort.visits import ranges
 from ehr_jax.layers.sets import multi_hot
 from ehr_jax.model import Model, ModelSpec, Output
-from ehr_jax.settings import require
+from ehr_jax.models.logistic import fit_logistic
+from ehr_jax.settings import Settings, require
 from ehr_jax.task import Examples, Task
-from ehr_jax.visits import ranges
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,11 +30,11 @@ class LRConfig:
 
 
 class LR(Model):
+    """Reads every code in the history."""
+
     config: LRConfig
 
-    @property
-    def reads_history(self) -> bool:
-        return self.label_kind != "medication"
+    reads_history: ClassVar[bool] = True
 
     @property
     def kinds(self) -> list[str]:
@@ -68,17 +66,17 @@ class LR(Model):
         return Output(features @ self.param("weights", nn.initializers.zeros, shape))
 
 
+class VisitLR(LR):
+    """Reads the newest visit alone, and no code of the labels' kind."""
+
+    reads_history: ClassVar[bool] = False
+
+
 def _fit(model: Model, priors: PyTree, examples: Examples, seed: int) -> PyTree:
     assert isinstance(model, LR)
     return {"weights": fit_logistic(model.design(examples), examples.truth, model.config.c)}
 
 
-def spec(task: Task) -> ModelSpec:
-    return ModelSpec(
-        name="lr",
-        task=task,
-        config=LRConfig,
-        module=LR,
-        preset=lambda dataset: {"c": 0.1} if task.recommends and dataset == "diabetes130" else {},
-        fit=_fit,
-    )
+def spec(task: Task, module: type[LR], preset: Callable[[str], Settings]) -> ModelSpec:
+    """`lr` for a task. `preset` gives a dataset's departures from the default settings."""
+    return ModelSpec("lr", task, LRConfig, module, preset=preset, fit=_fit)

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from ehr_jax.config import RunConfig
-from ehr_jax.storage import naming_failures, private_folder
+from ehr_jax.config.run import RunConfig
+from ehr_jax.storage.files import naming_failures, private_folder
 from ehr_jax.training.history import History
-from experiments.console import ConsoleObserver
+from experiments.ui.console import ConsoleObserver
 
 FOLDER, FILE = "tensorboard", "events.out.tfevents.curves"
 

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from ehr_jax.measures import rare_labels
-from ehr_jax.metrics import ratio, top
-from ehr_jax.results import Judged
+from ehr_jax.cohort.visits import ranges
+from ehr_jax.evaluation.results import Judged
+from ehr_jax.metrics.labels import ratio, top
+from ehr_jax.metrics.weighted import rare_labels
 from ehr_jax.task import Examples, LabelSets, Task
-from ehr_jax.visits import ranges
 
 FEWEST_PATIENTS = 11
 RECALLED_LABELS = 10

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import flax.linen as nn
 import jax
@@ -11,16 +11,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 from scipy import sparse
 
-from ehr_jax.baselines.boosting import fit_forest
-from ehr_jax.baselines.ridge import fit_ridge
-from ehr_jax.batching.details import Prominence, Recurrence, Traits
+from ehr_jax.batching.features import Prominence, Recurrence, Traits
 from ehr_jax.batching.visit_batch import VisitBatch, VisitBatcher, batcher_with
-from ehr_jax.decisions import rarity_lift
 from ehr_jax.layers import hardware
 from ehr_jax.layers.forest import forest_logits
 from ehr_jax.layers.sets import multi_hot
-from ehr_jax.model import Model, ModelSpec, Output
-from ehr_jax.settings import require, require_at_least, require_fraction
+from ehr_jax.model import Model, ModelSpec, Output, rarity_lift
+from ehr_jax.models.boosting import fit_forest
+from ehr_jax.models.ridge import fit_ridge
+from ehr_jax.settings import Settings, require, require_at_least, require_fraction
 from ehr_jax.task import Examples, Task
 from ehr_jax.terminology.tree import ancestors
 
@@ -109,6 +108,10 @@ class GBDT(Model):
         logits = others.at[jnp.arange(len(chosen))[:, None], chosen].set(logits)
         return Output(logits + rarity_lift(context["log_odds"], self.config.rarity)[None])
 
+    @nn.nowrap
+    def ranking_offsets(self, priors: PyTree) -> list[float]:
+        return rarity_lift(priors["log_odds"], self.config.rarity).tolist()
+
 
 def fit(model: Model, priors: PyTree, examples: Examples, seed: int) -> PyTree:
     """The trees learn from linear scores that were fitted without the patient."""
@@ -168,17 +171,15 @@ def _priors(training: Examples, *unused: object) -> PyTree:
     return {**ancestors(training.labels, training.label_kind), "log_odds": training.log_odds}
 
 
-def spec(task: Task, lessons: Callable[[Examples], Examples] = lambda same: same) -> ModelSpec:
-    preset = {"decay": 0.4, "decoding": "jaccard"} if task.recommends else {"rarity": 0.12}
+def spec(task: Task, preset: Settings, module: type[GBDT] = GBDT) -> ModelSpec:
+    """`gbdt` for a task, with that task's departures from the default settings."""
     return ModelSpec(
         name="gbdt",
         task=task,
         config=GBDTConfig,
-        module=GBDT,
+        module=module,
         priors=_priors,
         batcher=_BATCHER,
         preset=lambda dataset: preset,
-        lessons=lambda training, config: lessons(training),
         fit=fit,
-        rarity=lambda config: config.rarity,
     )

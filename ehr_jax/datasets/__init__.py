@@ -1,0 +1,1 @@
+"""The open datasets, and how to fetch them."""

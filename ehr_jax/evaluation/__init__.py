@@ -1,0 +1,1 @@
+"""Scores a trained model on held-out patients, and writes the result files."""

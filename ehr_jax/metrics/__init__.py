@@ -1,0 +1,1 @@
+"""From scores to numbers, in plain NumPy: label sets, calibration and statistics."""

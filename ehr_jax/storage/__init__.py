@@ -1,0 +1,1 @@
+"""Private files, workdirs, checkpoints, and the migrations of their formats."""
