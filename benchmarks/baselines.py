@@ -17,10 +17,9 @@ import numpy as np
 from absl import flags
 
 from benchmarks.figures import headline
-from benchmarks.pace import measure_pace
+from benchmarks.pace import measure_pace, probabilities
 from benchmarks.processes import run_process
 from benchmarks.random_patients import PATIENTS, random_examples
-from ehr_jax.cohort.cache import load_cohort
 from ehr_jax.cohort.split import TRAIN, VALIDATION
 from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import unknown_name
@@ -28,8 +27,8 @@ from ehr_jax.readers.records import Source
 from ehr_jax.task import Examples
 from ehr_jax.terminology.interactions import load_interactions
 from ehr_jax.terminology.structures import label_structures
-from ehr_jax.training.experiment import Experiment
-from ehr_jax.training.trainer import Trainer
+from ehr_jax.training.fit import fit
+from ehr_jax.training.prepare import prepare
 from experiments.ui import cli
 
 TASKS = {
@@ -105,18 +104,18 @@ def race_scores(flag_values: flags.FlagValues, folder: Path) -> None:
 def compare_scores(name: str, flag_values: flags.FlagValues, folder: Path) -> None:
     settings = {"epochs": flag_values.epochs}
     config = RunConfig.create(name, cli.source(flag_values), task=TASKS[name], settings=settings)
-    experiment = Experiment(config, load_cohort(config.source, config.cohort), load_interactions())
-    training, validation = (experiment.parts[part] for part in (TRAIN, VALIDATION))
+    prepared = prepare(config)
+    training, validation = (prepared.parts[part] for part in (TRAIN, VALIDATION))
 
     def show(library: str, rate: float, epoch: int, scores: np.ndarray) -> None:
-        recall = config.spec.task.selection_score(validation, scores, lambda: scores > 0.5)
+        recall = prepared.task.selection(config.training.decoding, validation, scores).value
         print(f"| `{name}` | {library} | {rate:g} | {epoch} | {100 * recall:.2f} |", flush=True)
 
-    trainer = Trainer(config, experiment.priors, training)
-    progress = trainer.start()
-    for _ in trainer.epochs(progress, experiment.validate):
-        pass
-    history, scores = progress.history, experiment.scores(progress.best_params, VALIDATION)[0]
+    (trained,) = fit(prepared)
+    history, scores = (
+        trained.history,
+        probabilities(config, prepared.priors, trained.params, validation),
+    )
     show("ehr-jax", config.training.learning_rate, history.best_epochs[0], scores)
 
     training = training.where(training.scored)
@@ -145,7 +144,7 @@ def peer_job(config: RunConfig, examples_a_step: float, rate: float) -> dict[str
 
 def write_data(path: Path, config: RunConfig, **parts: Examples) -> None:
     """Examples as PyHealth's samples, with what its drug models would otherwise download."""
-    recommends, labels = config.spec.task.recommends, parts["training"].labels
+    recommends, labels = config.spec.task.name == "medication", parts["training"].labels
     # Neither side's drug models read earlier drugs as a feature.
     kinds = [k for k in parts["training"].inputs.kinds if not (recommends and k == "medication")]
     label_key = "drugs" if recommends else "next_conditions"

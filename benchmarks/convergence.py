@@ -17,8 +17,9 @@ from ehr_jax.cohort.split import TRAIN
 from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import UserError
 from ehr_jax.readers.records import Source
-from ehr_jax.training.experiment import Experiment, load_data
+from ehr_jax.training.prepare import Prepared, prepare
 from ehr_jax.training.trainer import Trainer
+from ehr_jax.training.validation import Validation
 from experiments.ui import cli
 
 
@@ -29,29 +30,28 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_float("limit", 7, "The twin's time, over ours.", 1, flag_values=flag_values)
 
 
-def ours(experiment: Experiment, recall: float) -> float:
+def ours(prepared: Prepared, recall: float) -> float:
     """Default training, with its compilation and each epoch's validation on the clock."""
     start = time.perf_counter()
-    trainer = Trainer(experiment.config, experiment.priors, experiment.parts[TRAIN])
-    progress = trainer.start()
-    for _ in trainer.epochs(progress, experiment.validate):
-        seconds, score = time.perf_counter() - start, progress.history.validation[0][-1]
-        print(f"ehr-jax  step {progress.history.steps[-1]:3} {seconds:7.1f} s  R@10 {score:.3f}")
+    trainer = Trainer(prepared.config, prepared.priors, prepared.parts[TRAIN])
+    for state in trainer.epochs(trainer.start(), Validation(prepared)):
+        seconds, score = time.perf_counter() - start, state.history.validation[0][-1]
+        print(f"ehr-jax  step {state.history.steps[-1]:3} {seconds:7.1f} s  R@10 {score:.3f}")
         if score >= recall:
             return seconds
     raise UserError(f"Training stopped short of an R@10 of {recall}.")
 
 
-def theirs(experiment: Experiment, recall: float, limit_s: float) -> tuple[float, bool]:
+def theirs(prepared: Prepared, recall: float, limit_s: float) -> tuple[float, bool]:
     """From our starting parameters. It is validated after every step, off the clock."""
-    config, priors, training = experiment.config, experiment.priors, experiment.parts[TRAIN]
+    config, priors, training = prepared.config, prepared.priors, prepared.parts[TRAIN]
     twin = SHGTTwin(config, Trainer(config, priors, training).start().best_params, priors, training)
-    steps, seconds, score = 0, 0.0, 0.0
+    steps, seconds, score, validate = 0, 0.0, 0.0, Validation(prepared)
     while score < recall and seconds < limit_s:
         start = time.perf_counter()
         twin.step()
         steps, seconds = steps + 1, seconds + time.perf_counter() - start
-        [score] = experiment.validate(twins.arrays(twin.p), {})
+        [score] = validate(twins.arrays(twin.p), {})
         print(f"PyTorch  step {steps:3} {seconds:7.1f} s  R@10 {score:.3f}")
     return seconds, score >= recall
 
@@ -61,11 +61,11 @@ def main(flag_values: flags.FlagValues) -> None:
     data, recall = hospital(flag_values.hospitals, MIMIC4_PATIENTS // 10), flag_values.recall
     settings = {"max_patients": flag_values.patients, "layers": 2, "alpha": 0.3}  # MIMIC-III's.
     config = RunConfig.create("shgt", Source("synthetic", str(data)), settings=settings)
-    experiment = Experiment(config, *load_data(config))
-    codes, visits = (len(experiment.priors[by]["sizes"]) for by in ("by_code", "by_visit"))
+    prepared = prepare(config)
+    codes, visits = (len(prepared.priors[by]["sizes"]) for by in ("by_code", "by_visit"))
     print(f"{codes:,} codes and {visits:,} hyperedges; both sides use {config.model.dtype}.")
-    ours_s = ours(experiment, recall)
-    theirs_s, reached = theirs(experiment, recall, flag_values.limit * ours_s)
+    ours_s = ours(prepared, recall)
+    theirs_s, reached = theirs(prepared, recall, flag_values.limit * ours_s)
     headline(
         f"SHGT reaches an R@10 of {recall} in {ours_s:.0f} s, "
         f"{'' if reached else 'over '}{theirs_s / ours_s:.1f}x sooner than full-batch PyTorch"

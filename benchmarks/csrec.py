@@ -16,11 +16,11 @@ from absl import flags
 from benchmarks import twins
 from benchmarks.csrec_twin import CSRecTwin
 from benchmarks.figures import headline
+from benchmarks.pace import probabilities
 from ehr_jax.cohort.split import TRAIN
 from ehr_jax.cohort.visits import ranges
 from ehr_jax.config.run import RunConfig
-from ehr_jax.training.experiment import Experiment, load_data
-from ehr_jax.training.scoring import Scorer
+from ehr_jax.training.prepare import prepare
 from ehr_jax.training.trainer import Trainer
 from experiments.ui import cli
 
@@ -37,9 +37,9 @@ class Race:
     """Each contestant's method trains for a while and returns the visits that it went through."""
 
     def __init__(self, config: RunConfig) -> None:
-        experiment = Experiment(config, *load_data(config))
-        self.config, self.priors = config, experiment.priors
-        self.examples = examples = experiment.parts[TRAIN]
+        prepared = prepare(config)
+        self.config, self.priors = config, prepared.priors
+        self.examples = examples = prepared.parts[TRAIN]
         self.visits, self.truth = examples.inputs, twins.tensor(examples.truth)
         self.first, self.places = self.visits.first, self.visits.position
         self.everyone = np.ones(len(self.first), bool)
@@ -47,16 +47,16 @@ class Race:
         self.packer = config.spec.batcher(scored, config.training.batch_size).packer
         self.rng = np.random.default_rng(0)
         self.trainer = Trainer(config, self.priors, examples)
-        self.progress = self.trainer.start()
+        self.state = self.trainer.start()
         self.ours()  # Compiles, and moves the parameters off their start before the comparison.
-        self.params = jax.device_get(self.progress.states[0].params)
+        self.params = jax.device_get(self.state.groups[0].params)
         self.twin = CSRecTwin(config.model, self.params, self.priors)
         self.adam = twins.optimizer(self.twin, config.training)
 
     def difference(self) -> float:
         """Between our probabilities and the twin's, on the first 200 patients."""
         some = np.arange(len(self.first)) < 200
-        ours = Scorer(self.config, self.priors, self.examples)(self.params, some)[0]
+        ours = probabilities(self.config, self.priors, self.params, self.examples.of_patients(some))
         rows = np.arange(len(ours))
         with torch.no_grad():
             arguments = self.visits, rows, self.places[rows], rows
@@ -65,7 +65,7 @@ class Race:
         return float(np.abs(ours - theirs.sigmoid().cpu().numpy()).max())
 
     def ours(self) -> int:
-        self.trainer.train_epoch(self.progress)
+        self.state, _ = self.trainer.train_epoch(self.state)
         return len(self.visits)
 
     def batched(self) -> int:

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from ehr_jax.config.run import RunConfig
 from ehr_jax.model import Lesson
 from ehr_jax.task import Examples
+from ehr_jax.training.scoring import Scorer, new_chunks
 from ehr_jax.training.trainer import Trainer
 
 
@@ -42,18 +44,24 @@ def measure_pace(config: RunConfig, priors: Any, examples: Examples, seconds: fl
     trainer = _ShortEpochs(config, priors, examples)
     sizes = [int(lesson.scored.sum()) for _, lesson in Trainer.batches(trainer, 0)]
     start = time.perf_counter()
-    progress = trainer.start()
-    history = progress.history
-    initialize_s = time.perf_counter() - start - history.compile_s - history.train_s
+    state = trainer.start()
+    initialize_s = time.perf_counter() - start - state.history.compile_s - state.history.train_s
     trainer.steps = None
-    trainer.train_epoch(progress)
+    state, _ = trainer.train_epoch(state)
 
-    history.train_s, trainer.examples_seen, trainer.steps = 0.0, 0, 2
-    while history.train_s < seconds:
-        trainer.train_epoch(progress)
+    warm_s, trainer.examples_seen, trainer.steps = state.history.train_s, 0, 2
+    while state.history.train_s - warm_s < seconds:
+        state, _ = trainer.train_epoch(state)
         trainer.steps = min(2 * trainer.steps, len(sizes))
-    epoch_s = history.train_s * sum(sizes) / trainer.examples_seen
-    return Pace(sum(sizes), len(sizes), epoch_s, history.compile_s, initialize_s)
+    epoch_s = (state.history.train_s - warm_s) * sum(sizes) / trainer.examples_seen
+    return Pace(sum(sizes), len(sizes), epoch_s, state.history.compile_s, initialize_s)
+
+
+def probabilities(config: RunConfig, priors: Any, params: Any, examples: Examples) -> np.ndarray:
+    """The first member's scores, to compare with a twin's."""
+    scorer = Scorer(config.module(examples.inputs.vocabularies), priors)
+    members = scorer.load(params)
+    return np.concatenate([scorer(members, chunk)[0] for chunk in new_chunks(config, examples)])
 
 
 def _shapes(batch: Any) -> tuple:

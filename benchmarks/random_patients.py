@@ -20,7 +20,8 @@ _DAYS_APART = 100
 def random_examples(task: Task, patients: int = PATIENTS) -> Examples:
     """Codes are drawn with Zipf's long tail. A step's cost depends on sizes, not on patterns."""
     rng, rows = np.random.default_rng(0), patients * VISITS // PATIENTS
-    kinds = KINDS | ({"medication": RECOMMENDED_DRUGS} if task.recommends else {})
+    drugs = task.label_kind == "medication"
+    kinds = KINDS | ({"medication": RECOMMENDED_DRUGS} if drugs else {})
 
     def code_sets(rows: int, codes: int, per_row: int) -> sparse.csr_array:
         weights = 1 / np.arange(5, codes + 5)
@@ -28,7 +29,7 @@ def random_examples(task: Task, patients: int = PATIENTS) -> Examples:
             np.sort(rng.choice(codes, per_row, replace=False, p=weights / weights.sum()))
             for _ in range(rows)
         ]
-        entries = np.ones(rows * per_row, np.int32), np.concatenate(drawn)
+        entries = np.ones(rows * per_row, bool), np.concatenate(drawn)
         return sparse.csr_array((*entries, np.arange(rows + 1) * per_row), shape=(rows, codes))
 
     visits = Visits(
@@ -37,11 +38,12 @@ def random_examples(task: Task, patients: int = PATIENTS) -> Examples:
         visit_ids=np.arange(rows).astype(str),
         times=(np.arange(rows) * _DAYS_APART).astype("datetime64[D]").astype("datetime64[s]"),
         codes={kind: code_sets(rows, *sizes) for kind, sizes in kinds.items()},
+        channels={kind: {} for kind in kinds},
         vocabularies={kind: _vocabulary(kind, codes) for kind, (codes, _) in kinds.items()},
         ages=rng.uniform(20, 90, rows).astype(np.float32),
         sexes=rng.choice(["F", "M"], rows),
     )
-    if task.recommends:
+    if drugs:
         targets, asked = visits.codes[task.label_kind], np.arange(rows)
         visits = visits.delay([task.label_kind])
     else:

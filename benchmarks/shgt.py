@@ -18,14 +18,13 @@ import jax.numpy as jnp
 import numpy as np
 from absl import flags
 
+from benchmarks import pace
 from benchmarks.figures import headline
 from benchmarks.random_patients import KINDS, PATIENTS, VISITS, random_examples
 from ehr_jax.config.run import RunConfig
 from ehr_jax.layers.kernels import fastest_operand_dtype
 from ehr_jax.readers.records import Source
 from ehr_jax.task import Examples
-from ehr_jax.terminology.interactions import load_interactions
-from ehr_jax.training.scoring import Scorer
 from ehr_jax.training.trainer import Trainer
 from experiments.ui import cli
 
@@ -48,21 +47,22 @@ def contest(framework: str, operands: str, patients: int, repeats: int) -> Resul
     settings = {"batch_size": 0, "operands": operands, "width": WIDTH, "layers": LAYERS}
     config = RunConfig.create("shgt", Source("mimic3"), settings=settings)
     examples = random_examples(config.spec.task, patients)
-    priors = config.spec.priors(examples, load_interactions(), config.model)
+    priors = config.spec.priors(examples, None, config.model)
     trainer = Trainer(config, priors, examples)
     progress = trainer.start()
     # At their start the parameters make attention almost uniform, which would hide differences.
-    [state] = progress.states
+    [state] = progress.groups
     params = jax.tree.map(lambda leaf: 2.5 * leaf, state.params)
-    progress.states = [state._replace(params=params)]
+    progress = progress._replace(groups=[state._replace(params=params)])
     step: Callable[[], Any]
     if framework == "ehr-jax":
         some = np.arange(patients) < 100
         first = examples.of_patients(some)
-        probabilities = Scorer(config, priors, first)(params, some[some])[0]
+        probabilities = pace.probabilities(config, priors, params, first)
 
         def step() -> None:
-            trainer.train_epoch(progress)
+            nonlocal progress
+            progress, _ = trainer.train_epoch(progress)
     else:
         step, probabilities = twin_step(config, params, priors, examples)
     step()

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -9,7 +10,8 @@ from jaxtyping import Bool, Float, Shaped
 
 from ehr_jax.cohort.visits import Visits
 from ehr_jax.errors import UserError, unknown_name
-from ehr_jax.task import Advice, Examples, LabelSets, Limits, Scores
+from ehr_jax.metrics.labels import LabelSets, Scores
+from ehr_jax.task import Advice, Examples
 from ehr_jax.terminology.atc import is_atc
 from ehr_jax.terminology.formulary import load_formulary
 from ehr_jax.terminology.interactions import SEVERITIES, Interactions
@@ -19,9 +21,17 @@ from ehr_jax.terminology.words import split_words
 _LEVELS = ("none", *SEVERITIES)
 
 
+class Limits(NamedTuple):
+    """A user's limits on a recommended set: drugs or classes, and the worst interaction."""
+
+    avoid: tuple[str, ...] = ()
+    max_severity: str = ""
+
+
 def advise(
     source: Visits, questions: Examples, margins: Scores, interactions: Interactions, limits: Limits
 ) -> Advice:
+    """The recommended sets within the limits. `margins` is by how much scores pass the cut."""
     labels = questions.labels
     avoid = [code for entry in limits.avoid for code in _codes_to_avoid(entry, labels)]
     drugs, taken = _previous_drugs(source, avoid)

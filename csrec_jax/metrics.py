@@ -3,9 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ehr_jax.metrics.labels import PerExample, ratio
-from ehr_jax.metrics.weighted import Measure
-from ehr_jax.task import LabelSets
+from ehr_jax.metrics.labels import LabelSets, PerExample, ratio
+from ehr_jax.metrics.weighted import Metric
 
 
 def patient_shares(
@@ -21,9 +20,9 @@ def drug_pairs(
     """The ordered pairs in each set that interact, and all of them."""
     drugs, sizes = chosen.astype(np.float32), chosen.sum(axis=1)
     harmful = ((drugs @ interacting.astype(np.float32)) * drugs).sum(axis=1, dtype=float)
-    return harmful, sizes * (sizes - 1)
+    return harmful, sizes * (sizes - 1.0)
 
 
-def ddi_rate(harmful: PerExample, pairs: PerExample) -> Measure:
-    """Pooled over visits, and 0 if there are no pairs."""
-    return lambda weights: ratio(weights @ harmful, weights @ pairs)
+def ddi_rate(harmful: PerExample, pairs: PerExample) -> Metric:
+    """The share of pairs that interact, pooled over visits. It is 0 if there are no pairs."""
+    return Metric(np.column_stack([harmful, pairs]), lambda sums: ratio(*sums.T))

@@ -17,6 +17,6 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
     return UserError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices)}.")
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: BaseException, longest: int = 200) -> str:
     """Enough of a library's error to quote in ours."""
-    return str(error).partition("\n")[0][:200] or type(error).__name__
+    return str(error).partition("\n")[0][:longest] or type(error).__name__

@@ -14,7 +14,6 @@ from ehr_jax.batching.visit_batch import VisitBatcher
 from ehr_jax.errors import UserError
 from ehr_jax.settings import Settings
 from ehr_jax.task import Examples, Task
-from ehr_jax.terminology.interactions import Interactions
 
 Logits = Float[Array, "examples labels"]
 Loss = Float[Array, ""]
@@ -36,12 +35,13 @@ class Lesson(NamedTuple):
     epoch: Int[Array | np.ndarray, ""]
 
     def mean(self, losses: Float[Array, " examples"]) -> Loss:
+        """The mean of the scored examples' losses."""
         count = jnp.maximum(self.scored.sum(dtype=losses.dtype), 1)
         return jnp.where(self.scored, losses, 0.0).sum() / count
 
 
 def cross_entropy(logits: Array, truth: Array | np.ndarray) -> Float[Array, "*examples"]:
-    """Binary, summed over labels. Optax's form takes twice the logarithms."""
+    """Sigmoid cross-entropy, summed over labels. It needs one softplus where Optax's needs two."""
     return (nn.softplus(logits) - logits * truth.astype(logits.dtype)).sum(axis=-1)
 
 
@@ -54,7 +54,7 @@ def rarity_lift(log_odds: Float[Any, " labels"], rarity: float) -> Float[Any, " 
 
 
 def set_logits(chosen: Bool[Array, "examples labels"], probabilities: Array) -> Logits:
-    """For a model that decodes a set itself: a score of (chosen + probability) / 2.
+    """Logits for a model that decodes a set itself, whose score is (chosen + probability) / 2.
 
     `decoding=half` then recovers the set, which ranks first.
     """
@@ -90,6 +90,7 @@ class Model(nn.Module):
 
     @property
     def labels(self) -> int:
+        """How many labels there are."""
         return self.sizes[self.label_kind]
 
     def context(self, priors: PyTree) -> PyTree:
@@ -97,17 +98,19 @@ class Model(nn.Module):
         return priors
 
     def predict(self, context: PyTree, batch: PyTree) -> Output:
+        """The logits of the batch's examples. Every model defines this."""
         raise NotImplementedError
 
     def __call__(self, priors: PyTree, batch: PyTree) -> Output:
         return self.predict(self.context(priors), batch)
 
     def loss(self, priors: PyTree, batch: PyTree, lesson: Lesson) -> Loss:
-        """SHGT's equation 10 and CSRec's 15, with the penalty."""
+        """Mean cross-entropy (SHGT's equation 10 and CSRec's 15), plus the penalty."""
         logits, penalty = self(priors, batch)
         return lesson.mean(cross_entropy(logits, lesson.truth)) + penalty
 
     def pretraining_loss(self, priors: PyTree, batch: PyTree, lesson: Lesson) -> Loss:
+        """The loss of the `pretraining_epochs`, for a model that has such a stage."""
         raise UserError("This model has no pretraining. Leave pretraining_epochs at 0.")
 
     @nn.nowrap
@@ -144,22 +147,25 @@ class Batcher(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
-    """All that the trainer needs to know of a model.
+    """All that the trainer needs to know of a model. `register` has an example.
 
     Attributes:
         config: The config dataclass, with defaults.
-        priors: Fixed arrays, such as graphs, from the training examples and the config.
-        batcher: Made from examples and a batch size.
+        module: The `Model` class.
+        priors: Makes fixed arrays, such as graphs, from the training examples, the task's
+            `knowledge` (for drugs, the `Interactions`) and the config.
+        batcher: Makes a `Batcher` from examples and a batch size.
         preset: A dataset's departures from the default settings, training ones included.
         variants: Named departures from the preset.
-        fit: In place of gradient descent: parameters from the module, priors, lessons and a seed.
+        fit: Takes the place of gradient descent. It returns parameters, given the module, the
+            priors, the training examples and a seed.
     """
 
     name: str
     task: Task
     config: type
     module: type[Model]
-    priors: Callable[[Examples, Interactions, Any], PyTree] = lambda training, ddi, config: {}
+    priors: Callable[[Examples, Any, Any], PyTree] = lambda training, knowledge, config: {}
     batcher: Callable[[Examples, int], Batcher] = VisitBatcher
     preset: Callable[[str], Settings] = lambda dataset: {}
     variants: Mapping[str, Settings] = dataclasses.field(default_factory=dict)

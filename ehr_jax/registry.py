@@ -1,15 +1,10 @@
 """Finds models: entry points called `TASK.MODEL` under `ehr_jax.models`, and those registered."""
 
-from __future__ import annotations
-
 import functools
 from importlib.metadata import EntryPoints, entry_points
-from typing import TYPE_CHECKING
 
 from ehr_jax.errors import UserError, unknown_name
-
-if TYPE_CHECKING:  # Listing the names needs no JAX.
-    from ehr_jax.model import ModelSpec
+lazy from ehr_jax.model import ModelSpec  # Listing the names needs no JAX.
 
 _registered: dict[str, ModelSpec] = {}
 
@@ -20,7 +15,24 @@ def _installed() -> EntryPoints:
 
 
 def register(spec: ModelSpec) -> None:
-    """Makes a model known by its name in this process. Registering it again replaces it."""
+    """Makes a model known by its name in this process. Registering it again replaces it.
+
+    Example:
+        >>> import dataclasses
+        >>> import flax.linen as nn
+        >>> import jax.numpy as jnp
+        >>> import ehr_jax
+        >>> from csrec_jax.task import MedicationTask
+        >>> @dataclasses.dataclass(frozen=True)
+        ... class NoSettings: ...
+        >>> class Constant(ehr_jax.Model):
+        ...     @nn.compact
+        ...     def predict(self, context, batch):
+        ...         return ehr_jax.Output(nn.Dense(self.labels)(jnp.ones((len(batch.newest), 1))))
+        >>> ehr_jax.register(ehr_jax.ModelSpec("constant", MedicationTask(), NoSettings, Constant))
+        >>> ehr_jax.train("constant", "synthetic", settings={"epochs": 1}).metrics["model"]
+        'constant'
+    """
     key = f"{spec.task.name}.{spec.name}"
     if key in _installed().names:
         raise UserError(f"A model called {spec.name!r} is installed. Choose another name.")
@@ -36,6 +48,7 @@ def models() -> list[tuple[str, str]]:
 
 
 def model_names(task: str) -> list[str]:
+    """The models that serve a task."""
     tasks = {own for own, _ in models()}
     if task not in tasks:
         raise unknown_name("task", task, tasks)
@@ -43,7 +56,7 @@ def model_names(task: str) -> list[str]:
 
 
 def model_spec(name: str, task: str = "") -> ModelSpec:
-    """`task` is needed only for a model that serves several."""
+    """The model of this name. `task` is needed only for one that serves several."""
     tasks = [own for own, model in models() if model == name]
     if not tasks:
         raise unknown_name("model", name, {model for _, model in models()})

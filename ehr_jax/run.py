@@ -17,15 +17,16 @@ from ehr_jax.cohort import leaks
 from ehr_jax.cohort.build import Cohort, build_cohort
 from ehr_jax.cohort.visits import Visits
 from ehr_jax.errors import UserError
-from ehr_jax.evaluation import results
-from ehr_jax.prediction import occlusion, page
-from ehr_jax.prediction.engine import Engine
-from ehr_jax.prediction.patients import Patients
+from ehr_jax.evaluation import summary
+from ehr_jax.evaluation.evaluate import evaluate
+from ehr_jax.prediction.patients import NewPatients
 from ehr_jax.prediction.predictor import Predictor
 from ehr_jax.readers.records import Records, Source
-from ehr_jax.storage import checkpoint, workdir
+from ehr_jax.storage import workdir
 from ehr_jax.storage.files import in_bucket, locate
-from ehr_jax.task import Limits
+from ehr_jax.training import states
+from ehr_jax.training.scoring import Scorer, new_chunks
+lazy from ehr_jax.prediction.explanation import Explanation, explain
 
 type Data = pd.DataFrame | Source | str | os.PathLike
 MAX_EXPLAINED_PATIENTS = 1000
@@ -33,37 +34,47 @@ MAX_EXPLAINED_PATIENTS = 1000
 _DATASET_FILTERS = ("all_kinds", "after_year", "max_patients")
 
 
-class Explanation(NamedTuple):
-    """One patient's predictions, the effect of each cause on each, and both as an HTML page."""
-
-    patient_id: str
-    predictions: pd.DataFrame
-    causes: pd.DataFrame
-    html: str
-
-
 class Evaluation(NamedTuple):
-    """`metrics` is laid out like a run's `metrics.json`, with the vocabulary's coverage."""
+    """A run's scores on another dataset. `metrics` is laid out like its `metrics.json`."""
 
     metrics: dict[str, Any]
     cohort: Cohort
 
     @property
     def scores(self) -> pd.DataFrame:
+        """The metrics as a table, like `Run.scores`."""
         return _score_table(self.metrics)
 
 
 class Run:
-    """Opens a finished workdir. It needs neither the training data nor the cache.
+    """A finished workdir, opened. It needs neither the training data nor the cache.
 
     Methods take `data`: an event table as a DataFrame or a file, or a `Source` for any dataset.
     They ensemble the seeds unless `seed` picks one, and calibrate unless `raw`.
+
+    Attributes:
+        checkpoint: The `TrainedModel`, with its `params` and `priors`.
+
+    Example:
+        >>> import pandas as pd
+        >>> import ehr_jax
+        >>> run = ehr_jax.train("repeat", "synthetic", task="diagnosis")
+        >>> visit = {"patient_id": "ada", "visit_id": "1", "kind": "diagnosis", "system": "icd9"}
+        >>> events = pd.DataFrame(visit | {"code": ["428.0"]})
+        >>> run.predict(events, top_k=1)[["patient_id", "code", "recurring"]]
+          patient_id       code  recurring
+        0        ada  icd9:4280       True
+        >>> (ada,) = run.explain(events, top_k=1)
+        >>> list(ada.causes["cause"])
+        ['', 'icd9:4280']
+        >>> run.evaluate("synthetic").scores.equals(run.scores)
+        True
     """
 
     def __init__(self, folder: str | os.PathLike) -> None:
         self.workdir = locate(folder)
-        saved = checkpoint.latest(self.workdir)
-        if not saved or not saved.finished:
+        saved = states.restore(self.workdir)
+        if not isinstance(saved, states.TrainedModel):
             raise UserError(
                 f"{self.workdir} holds no finished run. Give the --workdir of `train`, and if that "
                 "was interrupted, run it again."
@@ -71,7 +82,9 @@ class Run:
         if saved.config.leak:
             raise UserError(leaks.warning(saved.config.leak))
         self.checkpoint, self.config, self.labels = saved, saved.config, saved.labels
-        self._engine = Engine(saved)
+        module = self.config.module(saved.lexicon.vocabularies)
+        self._scorer = Scorer(module, saved.priors, local=True)
+        self._predictor = functools.cache(functools.partial(Predictor, saved, self._scorer))
 
     @property
     def files(self) -> list[Path]:
@@ -81,6 +94,7 @@ class Run:
 
     @functools.cached_property
     def metrics(self) -> dict[str, Any]:
+        """The content of `metrics.json`."""
         try:
             return json.loads((self.workdir / workdir.METRICS).read_text())
         except FileNotFoundError, ValueError:
@@ -94,18 +108,18 @@ class Run:
         """Each test metric's mean and std over seeds, beside the ensemble and the references."""
         return _score_table(self.metrics)
 
-    def read(self, data: Data, patient_ids: str | Sequence[str] = ()) -> Patients:
+    def read(self, data: Data, patient_ids: str | Sequence[str] = ()) -> NewPatients:
         """The patients, or only these, ready to be asked about any number of times."""
-        patients = Patients.encode(self._records(data), self.checkpoint)
+        patients = NewPatients.encode(self._records(data), self.checkpoint)
         wanted = [str(name) for name in np.atleast_1d(np.array(patient_ids, object))]
         if not wanted:
             return patients
-        places = pd.Index(patients.visits.patient_ids).get_indexer(wanted)
+        places = pd.Index(patients.record.patient_ids).get_indexer(wanted)
         if places.min() < 0:
             raise UserError(f"The input has no patient {wanted[places.argmin()]!r}.")
         return patients.select(np.unique(places))
 
-    def predict(self, data: Data | Patients, **options: Any) -> pd.DataFrame:
+    def predict(self, data: Data | NewPatients, **options: Any) -> pd.DataFrame:
         """All of `stream` as one table. `attrs["unknown_codes"]` lists what the run ignored."""
         patients = self._patients(data)
         first, *others = self.stream(patients, **options)
@@ -116,26 +130,29 @@ class Run:
 
     def stream(
         self,
-        data: Data | Patients,
+        data: Data | NewPatients,
         *,
         top_k: int = 10,
         seed: int | None = None,
         raw: bool = False,
-        avoid: str | Sequence[str] = (),
-        max_severity: str = "",
+        **options: Any,
     ) -> Iterator[pd.DataFrame]:
         """Each patient's best labels, and any other recommended ones, some patients at a time.
 
         Args:
-            avoid: Drug names or ATC codes to leave out.
-            max_severity: The worst interaction to allow: `none`, `minor`, `moderate` or `major`.
+            options: The task's own. For drugs, `avoid` takes names or ATC codes to leave out, and
+                `max_severity` the worst interaction to allow.
         """
-        limits = Limits((avoid,) if isinstance(avoid, str) else tuple(avoid), max_severity)
-        predictor = Predictor(self.checkpoint, self._engine, seed, raw)
-        return predictor.tables(self._patients(data), top_k, limits)
+        request = self.checkpoint.task.request(**options)
+        return self._predictor(seed).tables(self._patients(data), top_k, raw, request)
 
     def explain(
-        self, data: Data | Patients, *, seed: int | None = None, raw: bool = False, **options: Any
+        self,
+        data: Data | NewPatients,
+        *,
+        seed: int | None = None,
+        raw: bool = False,
+        **options: Any,
     ) -> list[Explanation]:
         """What drove each prediction of each patient. It takes the options of `stream`."""
         patients = self._patients(data)
@@ -144,14 +161,11 @@ class Run:
                 f"Explaining is limited to {MAX_EXPLAINED_PATIENTS:,} patients at a time, and the "
                 f"input has {len(patients):,}. Choose some with --patients."
             )
-        predictor, explanations = Predictor(self.checkpoint, self._engine, seed, raw), []
-        for place, patient_id in enumerate(patients.visits.patient_ids.tolist()):
+        explanations = []
+        for place in range(len(patients)):
             patient = patients.select(np.array([place]))
             predictions = self.predict(patient, seed=seed, raw=raw, **options)
-            causes = occlusion.explain(predictor, patient.visits, [*predictions["code"].dropna()])
-            predictions["because"] = [occlusion.reasons(causes, c) for c in predictions["code"]]
-            html = page.render(predictor, patient, predictions, causes)
-            explanations.append(Explanation(patient_id, predictions, causes, html))
+            explanations.append(explain(self._predictor(seed), patient, predictions, raw))
         return explanations
 
     def evaluate(self, data: Data, *, keep_seen: bool = False) -> Evaluation:
@@ -160,7 +174,7 @@ class Run:
         Args:
             keep_seen: Also those with the ids of a visit that training or validation saw.
         """
-        task, source = self.config.spec.task, self._source(data)
+        task, source = self.checkpoint.task, self._source(data)
         config = self.config.cohort
         if source.dataset != self.config.source.dataset:
             preset = task.cohort_config(source.dataset)
@@ -172,10 +186,10 @@ class Run:
         examples = task.examples(cohort).of_patients(~seen)
         if not examples.scored.any():
             raise UserError(f"No target in {source.dataset} has any of this run's labels.")
-        scores = self._engine.scores(examples, range(len(self.config.seeds)))
-        metrics = results.describe(self.checkpoint, source, cohort, {"test": examples})
+        assessed = evaluate(self.checkpoint, self._scorer, new_chunks(self.config, examples))
+        metrics = summary.describe(self.checkpoint, source, cohort, {"test": examples})
         metrics |= {"trained_on": self.config.source.dataset, "seen_left_out": int(seen.sum())}
-        return Evaluation(metrics | results.assess(self.checkpoint, examples, scores), cohort)
+        return Evaluation(metrics | summary.summarize(self.checkpoint, assessed), cohort)
 
     def _seen(self, visits: Visits) -> Bool[np.ndarray, " patients"]:
         ids = pd.MultiIndex.from_arrays([visits.patient_ids[visits.patient], visits.visit_ids])
@@ -187,10 +201,10 @@ class Run:
             )
         return seen
 
-    def _patients(self, data: Data | Patients) -> Patients:
-        if not isinstance(data, Patients):
+    def _patients(self, data: Data | NewPatients) -> NewPatients:
+        if not isinstance(data, NewPatients):
             return self.read(data)
-        if data.run is not self.checkpoint:
+        if data.trained is not self.checkpoint:
             raise UserError("Another run read these patients. Read them with this one.")
         return data
 
@@ -199,7 +213,7 @@ class Run:
         source, original = as_source(data), self.config.source.drug_map
         if source.drug_map or not original:
             return source
-        copy = workdir.drug_map_copy(self.workdir, self.config)
+        copy = workdir.drug_map_copy(self.workdir, original)
         path = Path(original) if in_bucket(copy) or not copy.exists() else copy
         if not path.is_file():
             raise UserError(
@@ -216,7 +230,7 @@ class Run:
 
 
 def as_source(data: Data) -> Source:
-    """A path names an event table, and any other text a dataset in its default folder."""
+    """The source of some data. A dataset's name stands for it, and any other text for a table."""
     if isinstance(data, Source):
         return data
     if isinstance(data, pd.DataFrame):

@@ -8,26 +8,30 @@ from typing import Any
 
 from ehr_jax.errors import UserError, unknown_name
 
-Settings = Mapping[str, Any]
+type Settings = Mapping[str, Any]
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
 def require(config: object, name: str, holds: bool, expected: str) -> None:
+    """Raises `UserError` unless a condition on the setting holds, saying what was expected."""
     if not holds:
         raise UserError(f"The setting {name} must be {expected}, not {getattr(config, name)!r}.")
 
 
 def require_at_least(config: object, lowest: int, *names: str) -> None:
+    """Requires each named setting to be `lowest` or more."""
     for name in names:
         require(config, name, getattr(config, name) >= lowest, f"{lowest} or more")
 
 
 def require_fraction(config: object, *names: str) -> None:
+    """Requires each named setting to lie in [0, 1)."""
     for name in names:
         require(config, name, 0 <= getattr(config, name) < 1, "at least 0 and below 1")
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
+    """The keys and values of texts such as `width=128`."""
     settings = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
@@ -38,7 +42,7 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
 
 
 def check_fields(configs: Sequence[type]) -> None:
-    """A run is stored by its settings' names and as text, so that must lose nothing."""
+    """Refuses configs that a stored run could not keep, since it keeps settings by name as text."""
     owners: dict[str, type] = {}
     for config in configs:
         if not dataclasses.is_dataclass(config):

@@ -1,8 +1,13 @@
-"""What a prediction task is: examples drawn from a cohort, and how scores on them are judged."""
+"""What a prediction task implements: its examples, decoding, metrics and answers.
 
+The rest of the library calls these methods, and never asks which task it has.
+"""
+
+import abc
 import dataclasses
-from collections.abc import Callable
-from typing import NamedTuple, Protocol, Self
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -12,11 +17,12 @@ from scipy import sparse
 from ehr_jax.cohort.build import Cohort
 from ehr_jax.cohort.config import CohortConfig
 from ehr_jax.cohort.visits import Visits, ranges
-from ehr_jax.metrics.weighted import Measure
-from ehr_jax.terminology.interactions import Interactions
+from ehr_jax.metrics.labels import LabelSets, Scores
+from ehr_jax.metrics.weighted import Metric
 
-Scores = Float[np.ndarray, "examples labels"]
-LabelSets = Bool[np.ndarray, "examples labels"]
+# A task's rule for turning scores into sets, in a form that JSON can hold.
+type Decoder = Mapping[str, Any]
+type Frequency = Float[np.ndarray, " labels"]
 REPEAT_DECAY = 0.7
 
 
@@ -30,7 +36,7 @@ class Examples:
     Attributes:
         rows: Each example's newest row in `inputs`, ascending.
         visit_ids: The visit that each example predicts.
-        targets: An examples × labels matrix.
+        targets: A boolean examples × labels matrix.
         true_counts: The size of each target, with codes outside the vocabulary.
         scored: Whether the example counts in the loss and the metrics.
     """
@@ -45,9 +51,9 @@ class Examples:
 
     @classmethod
     def newest(cls, inputs: Visits, label_kind: str) -> Self:
-        """A question about each patient's newest row, with no known answer."""
+        """An unlabelled example for each patient's newest row."""
         rows, none = inputs.last, np.zeros(len(inputs.lengths), int)
-        targets = sparse.csr_array((len(rows), inputs.codes[label_kind].shape[1]), dtype=np.int32)
+        targets = sparse.csr_array((len(rows), inputs.codes[label_kind].shape[1]), dtype=bool)
         return cls(inputs, label_kind, rows, inputs.visit_ids[rows], targets, none, none > 0)
 
     def __len__(self) -> int:
@@ -55,13 +61,15 @@ class Examples:
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """The code of each label."""
         return self.inputs.vocabularies[self.label_kind]
 
-    @property
+    @functools.cached_property
     def patient(self) -> Int[np.ndarray, " examples"]:
+        """The index of each example's patient."""
         return self.inputs.patient[self.rows]
 
-    @property
+    @functools.cached_property
     def of_row(self) -> Int[np.ndarray, " visits"]:
         """The example whose newest row each is, or -1."""
         examples = np.full(len(self.inputs), -1)
@@ -70,7 +78,30 @@ class Examples:
 
     @property
     def truth(self) -> LabelSets:
-        return self.targets.astype(bool).toarray()
+        """The targets as a dense array, made anew each time. Take it of a chunk, not of all."""
+        return self.targets.toarray()
+
+    @property
+    def earlier_visits(self) -> Int[np.ndarray, " examples"]:
+        """How many of the patient's visits came before the one that is predicted."""
+        return self.inputs.position[self.rows] + (
+            self.inputs.visit_ids[self.rows] != self.visit_ids
+        )
+
+    def windows(self, decay: float = 1.0) -> sparse.csr_array:
+        """The examples × visits matrix of decay^(visits ago), over the rows that each may see.
+
+        A decay of 0 leaves the newest row alone.
+        """
+        lengths = self.inputs.position[self.rows] * (decay > 0) + 1
+        rows = ranges(self.rows + 1 - lengths, lengths)
+        weights = np.power(float(decay), np.repeat(self.rows, lengths) - rows)
+        entries = weights, rows, np.r_[0, lengths.cumsum()]
+        return sparse.csr_array(entries, shape=(len(self), len(self.inputs)))
+
+    def recency(self, decay: float = 1.0) -> sparse.csr_array:
+        """For each example and label, Σ decay^(visits ago) over the inputs that hold the label."""
+        return self.windows(decay) @ self.inputs.codes[self.label_kind]
 
     @property
     def frequency(self) -> Float[np.ndarray, " labels"]:
@@ -80,12 +111,13 @@ class Examples:
 
     @property
     def log_odds(self) -> Float[np.ndarray, " labels"]:
-        """Of `frequency`, with half an example added on each side."""
+        """The log-odds of `frequency`, with half an example added on each side."""
         count = self.scored.sum()
         return scipy.special.logit((self.frequency * count + 0.5) / (count + 1)).astype(np.float32)
 
     def of_patients(self, mask: Bool[np.ndarray, " patients"]) -> Self:
-        return self.reordered(np.flatnonzero(mask))
+        """The examples of these patients, with their inputs alone."""
+        return self if mask.all() else self.reordered(np.flatnonzero(mask))
 
     def reordered(self, patients: Int[np.ndarray, " chosen"]) -> Self:
         """The examples of these patients, in this order."""
@@ -110,17 +142,10 @@ class Examples:
 
 
 class Prediction(NamedTuple):
-    """Scores, and the labels chosen by them."""
+    """Scores, and the sets of labels that were decoded from them, by the task's names for them."""
 
     scores: Scores
-    chosen: LabelSets
-
-
-class Limits(NamedTuple):
-    """A user's limits on a recommended set: drugs or classes, and the worst interaction."""
-
-    avoid: tuple[str, ...] = ()
-    max_severity: str = ""
+    sets: Mapping[str, LabelSets]
 
 
 class Advice(NamedTuple):
@@ -137,58 +162,134 @@ class Advice(NamedTuple):
     columns: dict[str, Shaped[np.ndarray, "examples labels"]]
 
 
-class Task(Protocol):
-    """A task holds no state.
+@dataclasses.dataclass(frozen=True)
+class Task(abc.ABC):
+    """A prediction problem.
 
     Attributes:
+        knowledge: What the task knows beside the records, such as which drugs interact. A model's
+            `priors` function is given it. It is None until `with_knowledge` or `restored`.
         label_kind: The kind of code that it predicts.
         headline: The metrics that tables lead with.
         selection_metric: The metric whose validation value picks the epoch.
-        recommends: Whether it chooses a set for the newest given visit, not for the next one.
+        saved_sets: The sets of a prediction that `predictions.parquet` holds.
     """
 
-    name: str
-    label_kind: str
-    headline: tuple[str, ...]
-    selection_metric: str
-    recommends: bool
+    name: ClassVar[str]
+    label_kind: ClassVar[str]
+    headline: ClassVar[tuple[str, ...]]
+    selection_metric: ClassVar[str]
+    saved_sets: ClassVar[tuple[str, ...]] = ()
 
+    knowledge: Any = None
+
+    # Knowledge
+
+    def with_knowledge(self, ddi_file: str = "") -> Self:
+        """The task with its knowledge loaded for a new run."""
+        return self
+
+    def stored_knowledge(self, labels: Sequence[str]) -> dict[str, Any]:
+        """What a run with these labels must keep of the knowledge, as JSON."""
+        return {}
+
+    def restored(self, stored: Mapping[str, Any]) -> Self:
+        """The task with the knowledge of a stored run."""
+        return self
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The name and version of each part of the knowledge, for a run's records."""
+        return {}
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a user should be told about the knowledge."""
+        return []
+
+    # Targets
+
+    @abc.abstractmethod
     def cohort_config(self, dataset: str) -> CohortConfig:
-        """The preset for a dataset."""
+        """The default cohort settings for a dataset."""
 
-    def examples(self, cohort: Cohort) -> Examples: ...
+    @abc.abstractmethod
+    def check(self, cohort: CohortConfig, training: Any) -> None:
+        """Raises `UserError` for settings that make no sense for the task, or would leak."""
 
-    def selection_score(
-        self, examples: Examples, scores: Scores, choose: Callable[[], LabelSets]
-    ) -> float:
-        """The selection metric alone, quickly, since every epoch asks."""
+    @abc.abstractmethod
+    def examples(self, cohort: Cohort) -> Examples:
+        """Every patient's examples, with the targets moved out of the inputs."""
 
-    def set_quality(self, examples: Examples) -> Callable[[LabelSets], float]:
-        """What a threshold should maximise, given the scored examples' sets."""
+    # Decoding. Each method that takes examples may be given any chunk of whole patients.
 
+    @abc.abstractmethod
+    def decoder_qualities(
+        self, decoding: str, examples: Examples, scores: Scores
+    ) -> Float[np.ndarray, "*candidates"]:
+        """How well each candidate decoder does, as totals that add up over chunks."""
+
+    @abc.abstractmethod
+    def best_decoder(self, decoding: str, qualities: Float[np.ndarray, "*candidates"]) -> Decoder:
+        """The decoder to use, given the totals over the validation patients."""
+
+    @abc.abstractmethod
+    def decode(self, decoder: Decoder, scores: Scores) -> Prediction:
+        """The scores with the sets that the decoder chooses."""
+
+    # Metrics
+
+    @abc.abstractmethod
+    def selection(self, decoding: str, examples: Examples, scores: Scores) -> Metric:
+        """The selection metric under the best decoder. It is quick, since every epoch asks."""
+
+    @abc.abstractmethod
     def references(
-        self, frequency: Float[np.ndarray, " labels"], examples: Examples
+        self, frequency: Frequency, examples: Examples
     ) -> dict[str, Prediction | Scores]:
         """`frequency` and `repeat`. Bare scores get a threshold from validation, like a model's."""
 
+    @abc.abstractmethod
+    def metrics(
+        self, examples: Examples, prediction: Prediction, frequency: Frequency
+    ) -> dict[str, Metric]:
+        """Every metric of a prediction. `frequency` is the labels' in training."""
+
+    def target_metrics(self, examples: Examples) -> dict[str, Metric]:
+        """Metrics of the true sets themselves, to compare predictions' with."""
+        return {}
+
+    @abc.abstractmethod
+    def recalled(self, prediction: Prediction) -> LabelSets:
+        """The labels that count as found, when recall is given for groups of labels."""
+
+    # Answers for new patients
+
+    @abc.abstractmethod
+    def request(self, **options: Any) -> Any:
+        """Checks the task's own options of `Run.predict`, and returns them for `advise`."""
+
+    @abc.abstractmethod
+    def timeline(self, record: Visits) -> Visits:
+        """The visits to answer from. A patient's last given visit may have no code."""
+
+    def hidden_kinds(self, visits: Visits, config: CohortConfig) -> list[str]:
+        """The kinds of code that a model may not see in the newest visit."""
+        return []
+
     def questions(self, visits: Visits, config: CohortConfig) -> Examples:
-        """One example for each new patient."""
+        """Unlabelled examples, one for each patient's latest visit."""
+        return Examples.newest(visits.delay(self.hidden_kinds(visits, config)), self.label_kind)
 
+    @abc.abstractmethod
     def advise(
-        self,
-        source: Visits,
-        questions: Examples,
-        margins: Scores,
-        interactions: Interactions,
-        limits: Limits,
+        self, record: Visits, questions: Examples, scores: Scores, decoder: Decoder, request: Any
     ) -> Advice:
-        """`margins` is by how much scores pass the threshold; `source` has all the given codes."""
+        """The task's output columns. `record` has the patients' codes as they were read.
 
-    def measures(
-        self,
-        examples: Examples,
-        prediction: Prediction,
-        frequency: Float[np.ndarray, " labels"],
-        interactions: Interactions,
-    ) -> dict[str, Measure]:
-        """Every metric. `frequency` is from training."""
+        A patient who gets no answer has scores of NaN.
+        """
+
+    @abc.abstractmethod
+    def heading(self, visit_id: str) -> str:
+        """The title of the answer for a patient whose latest visit has this id."""

@@ -40,7 +40,7 @@ def main(flag_values: flags.FlagValues) -> None:
     import pandas as pd
 
     from ehr_jax import readers
-    from ehr_jax.prediction import output
+    from ehr_jax.prediction import NOTICE, output
     from experiments.ui.listing import printable, show_predictions
     from experiments.ui.progress import Activity
 
@@ -75,7 +75,7 @@ def main(flag_values: flags.FlagValues) -> None:
     if not target:
         for table in tables:
             show_predictions(table)
-    print(output.NOTICE, file=sys.stderr)
+    print(NOTICE, file=sys.stderr)
 
 
 def _source(flag_values: flags.FlagValues) -> "ehr_jax.Source":

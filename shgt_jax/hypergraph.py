@@ -10,20 +10,18 @@ from ehr_jax.batching.code_sets import CodeSets, code_sets, pad
 from ehr_jax.batching.packer import Budget, Packer, PatientIndices
 from ehr_jax.cohort.visits import Visits, ranges
 from ehr_jax.layers.sparse import chunk_rows
-from ehr_jax.readers.records import KINDS
 from ehr_jax.task import Examples
-from ehr_jax.terminology.interactions import Interactions
 
 # Codes are queries only to be reconstructed, and can far outnumber a batch's visits.
 CODES_A_STEP = 256
 
 
 def incidence(visits: Visits) -> sparse.csr_array:
-    """Hᵀ: a row per visit, and a column per diagnosis, then procedure, then drug."""
-    return sparse.hstack([visits.codes[kind] for kind in KINDS], format="csr").sorted_indices()
+    """Hᵀ: a row for each visit, and a column for each code, kind after kind."""
+    return sparse.hstack(list(visits.codes.values()), format="csr").sorted_indices()
 
 
-def hypergraph(training: Examples, interactions: Interactions, config: Any) -> dict[str, Any]:
+def hypergraph(training: Examples, knowledge: object, config: Any) -> dict[str, Any]:
     """The training histories, which hold no target visit, and the labels' log-odds."""
     by_visit = incidence(training.inputs)
     if 0 < config.hyperedges < by_visit.shape[0]:
@@ -37,7 +35,7 @@ def hypergraph(training: Examples, interactions: Interactions, config: Any) -> d
 
 
 class Batch(NamedTuple):
-    """Whole histories. Each patient is an example.
+    """SHGT's batch: whole histories, with one example for each patient.
 
     Attributes:
         members: The codes of each visit, ascending.
@@ -55,6 +53,8 @@ class Batch(NamedTuple):
 
 
 class HistoryBatcher:
+    """Packs whole histories, with all kinds of code in one list."""
+
     def __init__(self, examples: Examples, batch_size: int) -> None:
         visits = examples.inputs
         self._incidence = incidence(visits)
@@ -73,6 +73,7 @@ class HistoryBatcher:
     def batch(
         self, patients: PatientIndices, budget: Budget
     ) -> tuple[Batch, Int[np.ndarray, " patients"]]:
+        """The padded arrays, and the example in each slot."""
         lengths, visits, slots = self._lengths[patients], budget["visits"], budget["patients"]
         rows = ranges(self._first[patients], lengths)
         batch = Batch(

@@ -1,31 +1,33 @@
 """Predict the diagnoses of each patient's last visit from the visits before it."""
 
 import dataclasses
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from scipy import sparse
 
 from ehr_jax.cohort.build import Cohort
 from ehr_jax.cohort.config import CohortConfig
 from ehr_jax.cohort.visits import Visits
 from ehr_jax.errors import UserError
-from ehr_jax.metrics.labels import f1, ratio, top
-from ehr_jax.metrics.weighted import Measure, mean, pooled, rare_labels
+from ehr_jax.metrics.decoding import THRESHOLDS, margins
+from ehr_jax.metrics.labels import LabelSets, Scores, f1, rare_labels, ratio, top
+from ehr_jax.metrics.weighted import Metric, mean, pooled
 from ehr_jax.settings import require, require_at_least
-from ehr_jax.task import REPEAT_DECAY, Advice, Examples, LabelSets, Limits, Prediction, Scores
-from ehr_jax.terminology.interactions import Interactions
+from ehr_jax.task import REPEAT_DECAY, Advice, Decoder, Examples, Frequency, Prediction, Task
 from shgt_jax.metrics import recall, weighted_f1
 
 _CUTOFFS = (10, 20)
 
 
-class DiagnosisTask:
+class DiagnosisTask(Task):
+    """Next-visit diagnosis prediction, judged by how the codes are ranked."""
+
     name = "diagnosis"
     label_kind = "diagnosis"
-    headline: tuple[str, ...] = ("weighted_f1", "recall_at_10", "recall_at_20")
+    headline = ("weighted_f1", "recall_at_10", "recall_at_20")
     selection_metric = "recall_at_10"
-    recommends = False
 
     @staticmethod
     def cohort_config(dataset: str) -> CohortConfig:
@@ -36,12 +38,14 @@ class DiagnosisTask:
             return dataclasses.replace(config, after_year=2012, max_patients=10_000)
         return config
 
-    def examples(self, cohort: Cohort) -> Examples:
-        visits, config = cohort.visits, cohort.config
-        require_at_least(config, 2, "min_visits")
+    def check(self, cohort: CohortConfig, training: Any) -> None:
+        require_at_least(cohort, 2, "min_visits")
         # Here the target visit is never seen, so its own codes cannot make it eligible.
-        known_before = config.condition_lookahead or not config.same_visit_codes
-        require(config, "same_visit_codes", known_before, "false with condition_lookahead=false")
+        known_before = cohort.condition_lookahead or not cohort.same_visit_codes
+        require(cohort, "same_visit_codes", known_before, "false with condition_lookahead=false")
+
+    def examples(self, cohort: Cohort) -> Examples:
+        visits = cohort.visits
         if not visits.vocabularies["diagnosis"]:
             raise UserError("No training patient has a diagnosis. Check the dataset's tables.")
         last = visits.last
@@ -56,60 +60,49 @@ class DiagnosisTask:
             scored=(visits.sizes("diagnosis")[last] > 0) & cohort.eligible[last],
         )
 
-    def selection_score(
-        self, examples: Examples, scores: Scores, choose: Callable[[], LabelSets]
-    ) -> float:
-        truth = examples.truth[examples.scored]
-        return float(recall(truth, top(scores[examples.scored], 10)).mean())
+    def decoder_qualities(
+        self, decoding: str, examples: Examples, scores: Scores
+    ) -> Float[np.ndarray, " candidates"]:
+        truth, scores = examples.truth[examples.scored], scores[examples.scored]
+        return np.array(
+            [f1(truth, margins(scores, own) >= 0).sum() for own in THRESHOLDS[decoding]]
+        )
 
-    def set_quality(self, examples: Examples) -> Callable[[LabelSets], float]:
-        truth = examples.truth[examples.scored]
-        return lambda chosen: f1(truth, chosen).mean()
+    def best_decoder(self, decoding: str, qualities: Float[np.ndarray, " candidates"]) -> Decoder:
+        return {"threshold": THRESHOLDS[decoding][qualities.argmax()]}
+
+    def decode(self, decoder: Decoder, scores: Scores) -> Prediction:
+        return Prediction(scores, {"predicted": margins(scores, decoder["threshold"]) >= 0})
+
+    def selection(self, decoding: str, examples: Examples, scores: Scores) -> Metric:
+        return mean(recall(examples.truth, top(scores, 10)), examples.scored)
 
     def references(
-        self, frequency: np.ndarray, examples: Examples
+        self, frequency: Frequency, examples: Examples
     ) -> dict[str, Prediction | Scores]:
         return {
             "frequency": np.broadcast_to(frequency, (len(examples), len(frequency))),
-            "repeat": recency(examples) + frequency,
+            "repeat": reference_scores(examples.recency(REPEAT_DECAY).toarray(), frequency),
         }
 
-    def questions(self, visits: Visits, config: CohortConfig) -> Examples:
-        return Examples.newest(visits, self.label_kind)
+    def recalled(self, prediction: Prediction) -> LabelSets:
+        return top(prediction.scores, 10)
 
-    def advise(
-        self,
-        source: Visits,
-        questions: Examples,
-        margins: Scores,
-        interactions: Interactions,
-        limits: Limits,
-    ) -> Advice:
-        if any(limits):
-            raise UserError("avoid and max_severity apply to drugs; this run predicts diagnoses.")
-        recurring = recency(questions, decay=1) > 0
-        allowed = np.ones(len(questions.labels), bool)
-        return Advice(allowed, np.zeros_like(recurring), {"recurring": recurring})
-
-    def measures(
-        self,
-        examples: Examples,
-        prediction: Prediction,
-        frequency: np.ndarray,
-        interactions: Interactions,
-    ) -> dict[str, Measure]:
-        scored, seen = examples.scored, recency(examples, decay=1) > 0
+    def metrics(
+        self, examples: Examples, prediction: Prediction, frequency: Frequency
+    ) -> dict[str, Metric]:
+        scored, seen = examples.scored, _recurring(examples)
         truth, rare = examples.truth & scored[:, None], rare_labels(frequency)
         cold = scored & (examples.inputs.position[examples.rows] == 0)
         # A target wholly outside the vocabulary is a miss here, not an example left out.
         any_code = scored | ((examples.true_counts > 0) & ~examples.truth.any(axis=1))
-        measures = {
+        metrics = {
             "weighted_f1": weighted_f1(truth, prediction.scores),
-            "f1": mean(f1(truth, prediction.chosen), scored),
+            "f1": mean(f1(truth, prediction.sets["predicted"]), scored),
         }
         for k in _CUTOFFS:
             hits = truth & top(prediction.scores, k)
-            measures |= {
+            metrics |= {
                 f"recall_at_{k}": mean(recall(truth, hits), scored),
                 f"recurring_recall_at_{k}": mean(recall(truth, hits & seen), scored),
                 f"new_recall_at_{k}": mean(recall(truth, hits & ~seen), scored),
@@ -121,7 +114,28 @@ class DiagnosisTask:
                     ratio(hits.sum(axis=1), examples.true_counts), any_code
                 ),
             }
-        return measures
+        return metrics
+
+    def request(self, **options: Any) -> None:
+        if given := [name for name, value in options.items() if value]:
+            raise UserError(
+                f"This run predicts diagnoses. Leave out {' and '.join(given)}: such options apply "
+                "to drugs."
+            )
+
+    def timeline(self, record: Visits) -> Visits:
+        """Training never sees a visit without a code, so one is kept only if it is all there is."""
+        return record.keep((record.sizes(*record.codes) > 0) | (record.position == 0))
+
+    def advise(
+        self, record: Visits, questions: Examples, scores: Scores, decoder: Decoder, request: None
+    ) -> Advice:
+        recurring = _recurring(questions)
+        allowed = np.ones(len(questions.labels), bool)
+        return Advice(allowed, np.zeros_like(recurring), {"recurring": recurring})
+
+    def heading(self, visit_id: str) -> str:
+        return "Diagnoses at the next visit"
 
 
 def every_prefix(examples: Examples) -> Examples:
@@ -141,10 +155,10 @@ def every_prefix(examples: Examples) -> Examples:
     )
 
 
-def recency(examples: Examples, decay: float = REPEAT_DECAY) -> Scores:
-    """Σ decay^(visits ago) over each patient's history, the newest visit being 0 ago."""
-    history = examples.inputs
-    rows = np.arange(len(history))
-    ago = history.last[history.patient] - rows
-    weights = sparse.csr_array((np.power(float(decay), ago), (history.patient, rows)))
-    return (weights @ history.codes["diagnosis"].astype(bool)).toarray()
+def reference_scores(recency: Any, frequency: Any) -> Any:
+    """`repeat`'s scores, from NumPy or JAX arrays. Frequency ranks the codes outside a history."""
+    return recency + frequency[None]
+
+
+def _recurring(examples: Examples) -> LabelSets:
+    return examples.recency().astype(bool).toarray()

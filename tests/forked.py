@@ -17,7 +17,7 @@ from typing import NamedTuple
 import jax
 
 import ehr_jax
-from ehr_jax.training import experiment
+from ehr_jax.training import fit
 from experiments import train
 from experiments.ui import cli
 from tests.tiny import TINY
@@ -74,7 +74,7 @@ def _train(folder, fault, flags, output):
     jax.config.update("jax_compilation_cache_dir", str(folder.parent / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     ehr_jax.register(TINY)
-    experiment.CHECKPOINT_INTERVAL_S = 0
+    fit.CHECKPOINT_INTERVAL_S = 0
     if fault:
         _await(fault)
     run = "--model=tiny --dataset=table --data_dir=../events.csv --workdir=run --seeds=0,1"

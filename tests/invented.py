@@ -12,9 +12,8 @@ from ehr_jax.cohort.build import build_cohort
 from ehr_jax.config.run import RunConfig
 from ehr_jax.model import Lesson
 from ehr_jax.readers.records import Source
-from ehr_jax.terminology.interactions import load_interactions
 from ehr_jax.training import steps
-from ehr_jax.training.scoring import Scorer, build_model
+from ehr_jax.training.scoring import Scorer, fitted_chunks
 
 DIAGNOSES = ["4019", "42731", "4280", "25000", "5859", "2724", "496", "311", "2449", "53081"]
 DIAGNOSES += ["5990", "486", "2859", "3051", "27800", "41401", "5849", "2761", "56400", "32723"]
@@ -79,8 +78,10 @@ class Untrained:
         self.spec = self.config.spec
         self.cohort = cohort_of(hospital(12) if frame is None else frame, self.config.cohort)
         self.examples = self.spec.task.examples(self.cohort)
-        self.priors = self.spec.priors(self.examples, load_interactions(), self.config.model)
-        self.model = build_model(self.config, self.cohort.visits.vocabularies)
+        self.priors = self.spec.priors(
+            self.examples, self.spec.task.with_knowledge().knowledge, self.config.model
+        )
+        self.model = self.config.module(self.cohort.visits.vocabularies)
         self.everyone = np.ones(len(self.cohort.split), bool)
         self.batcher = self.spec.batcher(self.examples, 0)
         ((self.patients, self.budget),) = self.batcher.packer.plan(self.everyone)
@@ -114,4 +115,9 @@ class Untrained:
     def scores(self, examples):
         params = jax.tree.map(lambda leaf: leaf[None], self.params)
         everyone = np.ones(len(examples.inputs.lengths), bool)
-        return Scorer(self.config, self.priors, examples)(params, everyone)[0]
+        batcher = self.spec.batcher(examples, self.config.training.batch_size)
+        scorer, (chunk,) = (
+            Scorer(self.model, self.priors),
+            fitted_chunks(batcher, examples, everyone),
+        )
+        return scorer(scorer.load(params), chunk)[0]

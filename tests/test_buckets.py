@@ -16,7 +16,8 @@ from ehr_jax import registry
 from ehr_jax.errors import UserError
 from ehr_jax.storage import checkpoint, workdir
 from ehr_jax.storage.files import locate
-from ehr_jax.training import experiment
+from ehr_jax.training import fit
+from ehr_jax.training.observer import Observer
 from experiments import compare, predict, study, train
 from experiments.report import charts
 from experiments.ui import cli
@@ -108,12 +109,12 @@ def command(module, *flags):
 
 
 def test_a_run_resumes_in_a_bucket_and_predicts_as_a_local_one(store, monkeypatch, capsys):
-    class Interrupt(experiment.Observer):
+    class Interrupt(Observer):
         def saved(self, history):
             if history.epochs == 2:
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr(experiment, "CHECKPOINT_INTERVAL_S", 0)
+    monkeypatch.setattr(fit, "CHECKPOINT_INTERVAL_S", 0)
     with pytest.raises(KeyboardInterrupt):
         ehr_jax.train("tiny", "events.csv", workdir=RUN, observer=Interrupt())
     store.pipe_file(f"{RUN}/checkpoints/3/facts/metadata", b"{")  # A save that was cut off.

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehr_jax.training import experiment
+from ehr_jax.api import train_in
 from tests.invented import config_for, hospital, small
 
 pytestmark = pytest.mark.xdist_group("devices")
@@ -18,12 +18,14 @@ SETTINGS = {"epochs": 3, "learning_rate": 0.02}
 # The command, saving after every epoch. A host with DIE set is killed after the first.
 PROGRAM = """
 import os, signal
-from ehr_jax.training import experiment
+from ehr_jax.training import fit
+from ehr_jax.training.observer import Observer
+from ehr_jax.api import train_in
 from experiments.ui import cli
 from experiments import train
-experiment.CHECKPOINT_INTERVAL_S = 0
+fit.CHECKPOINT_INTERVAL_S = 0
 if os.environ["DIE"]:
-    experiment.Observer.epoch_done = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    Observer.epoch_done = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 cli.run(train.define_flags, train.main, "")
 """
 
@@ -58,7 +60,7 @@ def finish(*processes):
 
 def assert_equals_one_device(model, folder):
     config = config_for(model, folder / "events.csv", seeds=(0, 1), **SETTINGS)
-    experiment.run(config, folder / "single")
+    train_in(folder / "single", config)
     found, expected = (
         pd.read_parquet(folder / name / "predictions.parquet")
         .explode(["codes", "scores"])

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 from csrec_jax.metrics import ddi_rate, drug_pairs, patient_shares
 from ehr_jax.metrics import labels as metrics
-from ehr_jax.training.decisions import Decision, platt
+from ehr_jax.metrics.calibration import BestLabels, Calibration, platt
 from shgt_jax.metrics import recall, weighted_f1
 
 
@@ -72,7 +72,7 @@ def test_ddi_rate_indexes_drugs_not_list_positions():
 
 def test_calibration_error_by_worked_value():
     scores, truth = np.array([[0.95, 0.12], [0.91, 0.18]]), np.array([[1, 0], [0, 0]], bool)
-    assert metrics.calibration_error(truth, scores) == pytest.approx((0.86 + 0.30) / 4)
+    assert BestLabels.of(truth, scores).error == pytest.approx((0.86 + 0.30) / 4)
 
 
 def test_platt_scaling_equals_logistic_regression():
@@ -80,11 +80,7 @@ def test_platt_scaling_equals_logistic_regression():
     logits = rng.normal(0, 2, (3000, 10))
     truth, scores = rng.random(logits.shape) < expit(0.5 * logits - 1), expit(logits)
     plain = LogisticRegression(alpha=1e-6).fit(logits.reshape(-1, 1), truth.ravel())
-    fitted = platt(truth, scores)
+    fitted = platt(BestLabels.of(truth, scores))
     assert fitted == pytest.approx((plain.coef_.item(), plain.intercept_.item()), abs=2e-3)
-    calibrated = Decision(0.5, *fitted).calibrate(scores)
-    assert (
-        metrics.calibration_error(truth, calibrated)
-        < 0.01
-        < metrics.calibration_error(truth, scores)
-    )
+    calibrated = Calibration(*fitted)(scores)
+    assert BestLabels.of(truth, calibrated).error < 0.01 < BestLabels.of(truth, scores).error

@@ -1,7 +1,5 @@
 """Trained runs on new patients, through the Python API and the commands."""
 
-import copy
-import dataclasses
 import html.parser
 import itertools
 import json
@@ -15,8 +13,9 @@ import pytest
 
 import ehr_jax
 from csrec_jax.advice import best_set
-from ehr_jax.prediction import engine, occlusion
+from ehr_jax.prediction import occlusion
 from ehr_jax.terminology.interactions import load_interactions
+from ehr_jax.training import scoring
 from experiments import evaluate, predict
 from experiments.ui import cli
 from tests.invented import events, hospital, small
@@ -83,8 +82,8 @@ def test_alone_in_a_batch_and_streamed_are_the_same(run, monkeypatch):
     together = run.predict(FRAME, top_k=50)
     alone = run.predict(FRAME.query("patient_id == 'p7'"), top_k=50)
     np.testing.assert_allclose(scores(alone), scores(together).loc[["p7"]], atol=1e-5)
-    monkeypatch.setattr(engine, "_MANY_VISITS", 10)
-    monkeypatch.setattr(engine, "_CHUNK_PATIENTS", 64)
+    monkeypatch.setattr(scoring, "_MANY_VISITS", 10)
+    monkeypatch.setattr(scoring, "CHUNK_EXAMPLES", 64)
     assert len(list(run.stream(FRAME))) == 3
     np.testing.assert_allclose(scores(run.predict(FRAME, top_k=50)), scores(together), atol=1e-5)
 
@@ -95,7 +94,7 @@ def test_default_is_the_calibrated_mean_of_the_seeds(run):
 
     mean = (ask(seed=3, raw=True) + ask(seed=5, raw=True)) / 2
     np.testing.assert_allclose(ask(raw=True), mean, rtol=1e-5)
-    _, slope, intercept, _ = run.checkpoint.decisions.ensemble
+    slope, intercept, _ = run.checkpoint.ensemble.calibration
     np.testing.assert_allclose(
         ask(), 1 / (1 + (1 / mean - 1) ** slope / np.exp(intercept)), rtol=1e-4
     )
@@ -153,7 +152,7 @@ def test_recurring_marks_the_patients_own_codes(runs):
     table = runs["shgt"].predict(patient(["4019"], ["311"]), top_k=50)
     assert {*table[table["recurring"]]["code"]} == {"icd9:4019", "icd9:311"}
     assert table.set_index("code")["name"]["icd9:4019"] == "Unspecified essential hypertension"
-    with pytest.raises(ehr_jax.UserError, match="apply to drugs"):
+    with pytest.raises(ehr_jax.UserError, match="avoid: such options apply to drugs"):
         runs["shgt"].predict(patient(["4019"]), avoid="C07")
 
 
@@ -170,10 +169,8 @@ def test_the_last_visits_own_drugs_are_ignored(runs):
 @pytest.fixture(scope="module")
 def eager(runs):
     """With a threshold of zero it wants every drug, so only the limits decide the set."""
-    run = copy.copy(runs["csrec"])
-    decisions = run.checkpoint.decisions
-    decisions = dataclasses.replace(decisions, ensemble=decisions.ensemble._replace(threshold=0))
-    run.checkpoint = dataclasses.replace(run.checkpoint, decisions=decisions)
+    run = ehr_jax.load(runs["csrec"].workdir)
+    run.checkpoint.ensemble.decoder["threshold"] = 0
     return run
 
 
@@ -273,8 +270,7 @@ def test_a_reason_never_reads_as_no_effect():
 def test_case_study_has_attention_that_sums_to_one_and_a_row_per_visit(runs):
     run = runs["csrec"]
     visits = run.read(patient([*SICK, "C07AB02", "C09AA03"], SICK[:3])).visits
-    question = run.config.spec.task.questions(visits, run.config.cohort)
-    attention, selection = engine.Engine(run.checkpoint).heatmaps(question, [0, 1])
+    attention, selection = run._predictor(None).heatmaps(visits)
     assert attention.values.shape == (len(attention.rows), len(attention.columns)) == (3, 2)
     np.testing.assert_allclose(attention.values.sum(axis=0), 1, rtol=1e-5)
     assert selection.columns == ["diagnosis", "medication", "procedure"]
@@ -347,9 +343,9 @@ def test_scoring_a_long_history_elsewhere_pads_it_little(runs, monkeypatch):
 
     def note(ready, batch):
         slots.append(batch.visits)
-        return np.full((len(batch.newest), len(run.labels)), 0.5)
+        return np.full((1, len(batch.newest), len(run.labels)), 0.5)
 
-    monkeypatch.setattr(run._engine, "_probabilities", note)
+    monkeypatch.setattr(run._scorer, "_probabilities", note)
     visits = [("long", f"v{i}", f"{1800 + i}-01-01", [*SICK, "C07AB02"]) for i in range(200)]
     run.evaluate(events(*visits))
     assert slots == [200] * len(run.config.seeds)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from ehr_jax.evaluation.subgroups import large_enough
-from ehr_jax.metrics import weighted as measures
+from ehr_jax.metrics import weighted
 from ehr_jax.metrics.statistics import Estimate, bootstrap, difference, holm, resamples
 from shgt_jax.metrics import weighted_f1
 
@@ -68,7 +68,7 @@ def test_weighted_f1s_interval_covers_its_expectation_over_many_rare_labels():
 
 def test_it_agrees_with_scipys_paired_t_test():
     first, second = np.random.default_rng(2).random((2, 40))
-    found = [measures.mean(values, np.ones(40)) for values in (first + 0.1, second)]
+    found = [weighted.mean(values, np.ones(40)) for values in (first + 0.1, second)]
     draws = bootstrap(found, np.arange(40), draws=10_050)
     assert draws.shape == (2, 10_050)
     means = np.array([[first.mean() + 0.1], [second.mean()]])

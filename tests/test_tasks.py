@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from csrec_jax.task import MedicationTask
-from ehr_jax.metrics import weighted as measures
+from ehr_jax.metrics import weighted
+from ehr_jax.metrics.labels import rare_labels
 from ehr_jax.task import Prediction
-from ehr_jax.terminology.interactions import load_interactions
 from shgt_jax.task import DiagnosisTask
 from tests.invented import cohort_of, events
 
@@ -26,8 +26,7 @@ def examples_of(task, histories, **settings):
 
 
 def metrics_of(task, examples, prediction):
-    found = task.measures(examples, prediction, examples.frequency, load_interactions())
-    return measures.values(found, np.ones(len(examples)))
+    return weighted.values(task.with_knowledge().metrics(examples, prediction, examples.frequency))
 
 
 def test_diagnosis_references_by_worked_value():
@@ -51,7 +50,7 @@ def test_diagnosis_recall_is_split_and_counts_codes_outside_the_vocabulary():
     examples = examples_of(task, histories, max_diagnoses=2)
     assert list(examples.scored) == [True, False, False]
     scores = np.ones((3, 2))
-    metrics = metrics_of(task, examples, Prediction(scores, scores > 0))
+    metrics = metrics_of(task, examples, Prediction(scores, {"predicted": scores > 0}))
     assert metrics["recall_at_10"] == 1
     assert metrics["recurring_recall_at_10"] == metrics["new_recall_at_10"] == 0.5
     assert metrics["all_codes_recall_at_10"] == (2 / 4 + 0) / 2
@@ -69,7 +68,9 @@ def test_medication_references_by_worked_value():
     assert examples.labels == ("C07AB", "C08DB", "C09AA")
     assert list(examples.scored) == [True, True, False, True, True, True]
     repeat = task.references(examples.frequency, examples)["repeat"]
-    np.testing.assert_array_equal(repeat.chosen, [[1, 0, 0], [1, 1, 0], *[[1, 0, 0]] * 4])
+    np.testing.assert_array_equal(
+        repeat.sets["recommended"], [[1, 0, 0], [1, 1, 0], *[[1, 0, 0]] * 4]
+    )
     metrics = metrics_of(task, examples, repeat)
     assert metrics["jaccard"] == pytest.approx(((0.5 + 0.5 + 0) / 3 + 1) / 2)
     assert metrics["ddi_rate"] == metrics["recommended_when_none"] == 1
@@ -80,10 +81,10 @@ def test_rare_labels_and_first_visits_by_worked_value(monkeypatch):
     task = DiagnosisTask()
     histories = [[["311"], ["311"]]] * 8 + [[["311"], ["486"]], [["311"], ["311"], ["311", "496"]]]
     examples = examples_of(task, histories)
-    assert list(measures.rare_labels(examples.frequency)) == [False, True, True]
+    assert list(rare_labels(examples.frequency)) == [False, True, True]
     scores = np.tile([3.0, 2.0, 1.0], (10, 1))
     monkeypatch.setattr("shgt_jax.task._CUTOFFS", (2,))
-    metrics = metrics_of(task, examples, Prediction(scores, scores > 0))
+    metrics = metrics_of(task, examples, Prediction(scores, {"predicted": scores > 0}))
     assert (metrics["rare_recall_at_2"], metrics["first_visit_recall_at_2"]) == (0.5, 1)
     assert metrics["recall_at_2"] == pytest.approx(0.95)
 

@@ -10,11 +10,13 @@ import pytest
 from sklearn import metrics as oracle
 
 import ehr_jax
-from ehr_jax.config.run import TrainingConfig
+from ehr_jax.api import train_in
+from ehr_jax.config.training import TrainingConfig
 from ehr_jax.errors import UserError
-from ehr_jax.storage import checkpoint
-from ehr_jax.training import experiment, seeds
+from ehr_jax.storage import migrations
+from ehr_jax.training import fit, seeds, states
 from ehr_jax.training.history import History
+from ehr_jax.training.observer import Observer
 from tests.invented import config_for, events, hospital
 
 FRAME = hospital(150)
@@ -28,7 +30,7 @@ class Run:
         defaults = {"epochs": 12, "learning_rate": 0.02, "patience": 2, "patience_steps": 0}
         defaults["averaging"] = 0.9 * (model == "shgt")
         self.model, self.config = model, config_for(model, table, **(defaults | settings))
-        self.metrics = experiment.run(self.config, self.folder, observer)
+        self.metrics = train_in(self.folder, self.config, observer)
         self.predictions = pd.read_parquet(self.folder / "predictions.parquet")
 
     def scores(self, seed=0):
@@ -106,14 +108,14 @@ def test_mapped_seeds_equal_single_runs(base, tmp_path, monkeypatch):
 
 
 def test_resumed_run_equals_an_uninterrupted_one(base, tmp_path, monkeypatch):
-    class Interrupt(experiment.Observer):
+    class Interrupt(Observer):
         def epoch_done(self, history):
             seen.append(history.epochs)
             if history.epochs == 2:
                 raise KeyboardInterrupt
 
     seen = []
-    monkeypatch.setattr(experiment, "CHECKPOINT_INTERVAL_S", 0)
+    monkeypatch.setattr(fit, "CHECKPOINT_INTERVAL_S", 0)
     with pytest.raises(KeyboardInterrupt):
         Run(base.model, tmp_path, observer=Interrupt())
     for _ in range(2):
@@ -172,14 +174,14 @@ def test_non_finite_loss_stops_with_a_message(tmp_path):
 
 @pytest.mark.parametrize("fault", ["newer", "damaged"])
 def test_unreadable_checkpoint_gets_a_message(base, tmp_path, monkeypatch, fault):
-    saved = checkpoint.latest(base.folder)
+    saved = states.restore(base.folder)
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "FORMAT_VERSION", 1 + (fault == "newer"))
-        checkpoint.save(tmp_path, saved)
+        patch.setattr(migrations, "FORMAT_VERSION", migrations.FORMAT_VERSION + (fault == "newer"))
+        saved.save(tmp_path)
     for path in tmp_path.glob("*/*/arrays/**/d/*"):
         path.write_bytes(path.read_bytes()[:20])
     with pytest.raises(UserError, match={"newer": "Upgrade", "damaged": "is damaged"}[fault]):
-        checkpoint.latest(tmp_path)
+        states.restore(tmp_path)
 
 
 def test_each_seed_stops_on_its_own():

@@ -1,4 +1,4 @@
-"""What records hold beyond sets of codes: times, age, sex, ranks, and how each code has recurred.
+"""Features beyond sets of codes: times, age, sex, ranks, and how each code has recurred.
 
 Whatever is unknown is 0, which stands for a typical value.
 """
@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy import sparse
 
 from ehr_jax.batching.code_sets import pad
 from ehr_jax.batching.packer import Budget
 from ehr_jax.batching.visit_batch import Part, UnpaddedBatch
-from ehr_jax.cohort.visits import Visits, entry_rows, ranges
+from ehr_jax.cohort.visits import RECIPROCAL_RANK, Visits, entry_rows, ranges
 from ehr_jax.task import REPEAT_DECAY, Examples
 
 GAP = 3  # The place among the traits of the time since the previous visit.
@@ -38,14 +37,17 @@ def _days(visits: Visits) -> Float[np.ndarray, " visits"]:
     return (visits.times - visits.times[visits.first][visits.patient]) / _DAY
 
 
-def prominence(diagnoses: sparse.csr_array) -> Float[np.ndarray, " entries"]:
-    """1 / rank, less its mean in the visit."""
-    visit, weights = entry_rows(diagnoses), diagnoses.data.clip(max=1)
+def prominence(visits: Visits, kind: str) -> Float[np.ndarray, " entries"]:
+    """Each code's 1 / rank, less the mean in its visit. It is 0 for a kind without ranks."""
+    visit = entry_rows(visits.codes[kind])
+    weights = visits.channels[kind].get(RECIPROCAL_RANK, np.zeros(len(visit))).clip(max=1)
     weights = np.where(weights < _UNRANKED_BELOW, 0, weights)
     return weights - np.bincount(visit, weights)[visit] / np.bincount(visit)[visit]
 
 
 class Traits(Part):
+    """The `traits` of each visit."""
+
     name = "traits"
 
     def __init__(self, examples: Examples) -> None:
@@ -57,12 +59,19 @@ class Traits(Part):
 
 
 class Prominence(Part):
+    """The `prominence` of each diagnosis."""
+
     name = "prominence"
+
+    def __init__(self, examples: Examples) -> None:
+        super().__init__(examples)
+        self._prominence = prominence(self.visits, "diagnosis")
 
     def build(self, rows: UnpaddedBatch, budget: Budget) -> Float[np.ndarray, " entries"]:
         if "diagnosis" not in rows.codes:
             return np.zeros(0, np.float32)
-        return pad(prominence(rows.codes["diagnosis"]), budget["diagnosis"] + 1, 0)
+        entries = self.visits.entries("diagnosis", rows.visits)
+        return pad(self._prominence[entries], budget["diagnosis"] + 1, 0)
 
 
 class OwnLabels(NamedTuple):
@@ -74,6 +83,8 @@ class OwnLabels(NamedTuple):
 
 
 class Recurrence(Part):
+    """How recently, how often and how prominently each label occurred in an example's history."""
+
     name = "own"
     RECENCY, TIMES, RANKS = 3, (6, 7), (8, 9)  # Places among the features.
 
@@ -81,7 +92,7 @@ class Recurrence(Part):
         super().__init__(examples)
         visits = self.visits
         self._kind, self._days = examples.label_kind, _days(visits)
-        matrix = visits.codes[self._kind]
+        self._prominence, matrix = prominence(visits, self._kind), visits.codes[self._kind]
         visit = entry_rows(matrix)
         pairs = visits.patient[visit] * matrix.shape[1] + matrix.indices
         new = np.bincount(visit[np.unique(pairs, return_index=True)[1]], minlength=len(visits))
@@ -99,7 +110,7 @@ class Recurrence(Part):
             self._days[rows.visits],
         )
         ago, elapsed = newest - visit, np.abs(days[newest] - days[visit])
-        rank = prominence(matrix)[entry] * (self._kind == "diagnosis")
+        rank = self._prominence[self.visits.entries(self._kind, rows.visits)[entry]]
         pairs, pair = np.unique(
             example * matrix.shape[1] + matrix.indices[entry], return_inverse=True
         )

@@ -12,9 +12,9 @@ from ehr_jax.cohort.filters import Funnel, Stage, filter_condition, filter_patie
 from ehr_jax.cohort.gather import gather_visits
 from ehr_jax.cohort.naming import Lexicon, harmonize, known_ancestor
 from ehr_jax.cohort.split import TEST, TRAIN, split_patients
-from ehr_jax.cohort.visits import Visits, Vocabularies
+from ehr_jax.cohort.visits import ORDERS, RECIPROCAL_RANK, Visits, Vocabularies
 from ehr_jax.errors import UserError
-from ehr_jax.readers.records import KINDS, SPLITS, Coverage, Records
+from ehr_jax.readers.records import SPLITS, Coverage, Records
 
 FULL_SIZE_MEDICATION_ROWS = 4_000_000
 
@@ -41,27 +41,35 @@ class Cohort:
     funnel: tuple[Stage, ...]
     coverage: Coverage
 
+    @property
+    def lexicon(self) -> Lexicon:
+        """What a run on this cohort needs in order to read other data."""
+        return Lexicon(self.visits.vocabularies, self.kept_apart)
+
     def fingerprint(self) -> str:
-        """Equal for equal content, whatever files it came from."""
+        """A hash that is equal for equal content, whatever files it came from."""
         visits = self.visits
         names = (
             visits.patient_ids.tolist(),
             visits.visit_ids.tolist(),
             visits.sexes.tolist(),
-            [visits.vocabularies[kind] for kind in KINDS],
+            list(visits.vocabularies.values()),
         )
         digest = hashlib.sha256(repr(names).encode())
         arrays = [visits.lengths, visits.times, self.split, self.eligible, self.true_diagnoses]
-        arrays += [np.nan_to_num(visits.ages * 100), visits.codes["diagnosis"].data * 1000]
-        for kind in KINDS:
-            arrays += [visits.codes[kind].indptr, visits.codes[kind].indices]
+        ranks = visits.channels["diagnosis"][RECIPROCAL_RANK]
+        arrays += [np.nan_to_num(visits.ages * 100), ranks * 1000]
+        arrays += [*(matrix.indptr, matrix.indices) for matrix in visits.codes.values()]
         for array in arrays:
             digest.update(array.astype("<i8").tobytes())
         return digest.hexdigest()
 
 
 def build_cohort(records: Records, config: CohortConfig, lexicon: Lexicon | None = None) -> Cohort:
-    """Given a trained run's lexicon, nothing is fitted and every patient is a test patient."""
+    """Filters and splits the records' patients, and fits vocabularies to the training ones.
+
+    Given a trained run's lexicon, nothing is fitted and every patient is a test patient.
+    """
     visits, rows = gather_visits(records.events, systemic_only=config.systemic_only)
     table = records.events.take(rows)  # one event of each visit, for its year and split
     funnel = Funnel(visits, records.coverage, training=lexicon is None)
@@ -74,16 +82,22 @@ def build_cohort(records: Records, config: CohortConfig, lexicon: Lexicon | None
         split, vocabularies = np.full(len(visits.lengths), TEST), lexicon.vocabularies
     else:
         split = _split(visits, table[funnel.kept], config)
-        vocabularies = {kind: _vocabulary(visits, kind, split, config, records) for kind in KINDS}
-    known = visits.restrict(vocabularies)
+        vocabularies = {
+            kind: _vocabulary(visits, kind, split, config, records) for kind in visits.codes
+        }
+    known = visits.recode(visits.vocabularies, vocabularies)
     return Cohort(
         config=config,
         visits=known,
         split=split,
         eligible=eligible[funnel.kept],
         true_diagnoses=visits.sizes("diagnosis"),
-        outside_vocabulary={kind: visits.codes[kind].nnz - known.codes[kind].nnz for kind in KINDS},
-        kept_apart={kind: _kept_apart(visits, kind, {*vocabularies[kind]}) for kind in KINDS},
+        outside_vocabulary={
+            kind: visits.codes[kind].nnz - known.codes[kind].nnz for kind in visits.codes
+        },
+        kept_apart={
+            kind: _kept_apart(visits, kind, {*vocabularies[kind]}) for kind in visits.codes
+        },
         funnel=tuple(funnel.stages),
         coverage=records.coverage,
     )
@@ -115,16 +129,18 @@ def _vocabulary(
     """The commonest codes of the training patients, in alphabetical order."""
     if config.diagnoses_only and kind != "diagnosis":
         return ()
-    training = visits.codes[kind][(split == TRAIN)[visits.patient]]
-    frequency = np.bincount(training.indices, minlength=training.shape[1])
+    entries = visits.entries(kind, np.flatnonzero((split == TRAIN)[visits.patient]))
+    codes, size = visits.codes[kind].indices[entries], len(visits.vocabularies[kind])
+    frequency = np.bincount(codes, minlength=size)
     if kind == "medication":
-        prescriptions = training.sum(axis=0) * len(split) / (split == TRAIN).sum()
+        orders = np.bincount(codes, visits.channels[kind][ORDERS][entries], size)
+        prescriptions = orders * len(split) / (split == TRAIN).sum()
         source_size = min(1, records.coverage.medication_rows / FULL_SIZE_MEDICATION_ROWS)
         frequency[prescriptions < config.min_prescriptions * source_size] = 0
     limit = {
         "diagnosis": config.max_diagnoses,
         "procedure": config.max_procedures,
         "medication": config.max_medications,
-    }[kind]
+    }.get(kind)
     commonest = np.argsort(-frequency, kind="stable")[: np.count_nonzero(frequency)]
     return tuple(visits.vocabularies[kind][code] for code in np.sort(commonest[: limit or None]))

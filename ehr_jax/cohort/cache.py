@@ -6,25 +6,24 @@ import hashlib
 import json
 import logging
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock
-from scipy import sparse
 
+import ehr_jax
 from ehr_jax import readers, terminology
 from ehr_jax.cohort.build import Cohort, build_cohort
 from ehr_jax.cohort.config import CohortConfig
 from ehr_jax.cohort.filters import Stage
-from ehr_jax.cohort.visits import PER_VISIT, Visits
-from ehr_jax.readers.records import KINDS, Coverage, Source
+from ehr_jax.cohort.visits import PER_VISIT, Visits, code_matrix
+from ehr_jax.readers.records import Coverage, Source
 from ehr_jax.storage.files import atomic_file, cache_dir, private_folder, remove_partial_files
 
 _VISIT_ARRAYS = ("patient_ids", "lengths", *PER_VISIT)
 _COHORT_ARRAYS = ("split", "eligible", "true_diagnoses")
-_MATRIX_ARRAYS = ("data", "indices", "indptr")
 # A damaged archive fails in any of these ways; zip's checksums catch damaged content.
 _UNREADABLE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile)
 
@@ -32,7 +31,7 @@ _UNREADABLE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.Ba
 def load_cohort(source: Source, config: CohortConfig) -> Cohort:
     """The cohort, rebuilt if the files, the settings, the terminology or this package changed."""
     files = [path.resolve() for path in readers.source_files(source)]
-    code = sorted(Path(__file__).parents[1].rglob("*.py"))
+    code = sorted(Path(ehr_jax.__file__).parent.rglob("*.py"))
     version = _hash(
         [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)],
         [path.read_bytes() for path in code],
@@ -71,19 +70,15 @@ def _hash(*parts: object) -> str:
 
 
 def _write(entry: Path, version: str, cohort: Cohort) -> None:
-    visits = cohort.visits
     facts = {
-        "vocabularies": visits.vocabularies,
         "outside_vocabulary": cohort.outside_vocabulary,
         "kept_apart": cohort.kept_apart,
         "funnel": cohort.funnel,
         "coverage": dataclasses.asdict(cohort.coverage),
     }
     arrays: dict[str, Any] = {"version": version, "facts": json.dumps(facts)}
-    arrays |= {name: getattr(visits, name) for name in _VISIT_ARRAYS}
     arrays |= {name: getattr(cohort, name) for name in _COHORT_ARRAYS}
-    for kind in KINDS:
-        arrays |= {f"{kind}_{name}": getattr(visits.codes[kind], name) for name in _MATRIX_ARRAYS}
+    arrays |= _flattened(cohort.visits, "visits")
     remove_partial_files(entry)
     with atomic_file(entry) as partial:
         np.savez(partial, **arrays)
@@ -94,21 +89,34 @@ def _read(entry: Path, version: str, config: CohortConfig) -> Cohort:
         if arrays["version"] != version:
             raise KeyError(version)
         facts = json.loads(arrays["facts"].item())
-        vocabularies = {kind: tuple(facts["vocabularies"][kind]) for kind in KINDS}
-        columns = {name: arrays[name] for name in _VISIT_ARRAYS}
-        codes = {
-            kind: sparse.csr_array(
-                tuple(arrays[f"{kind}_{name}"] for name in _MATRIX_ARRAYS),
-                shape=(len(columns["times"]), len(vocabularies[kind])),
-            )
-            for kind in KINDS
-        }
         return Cohort(
             config=config,
-            visits=Visits(**columns, codes=codes, vocabularies=vocabularies),
+            visits=_unflattened(arrays, "visits"),
             **{name: arrays[name] for name in _COHORT_ARRAYS},
             outside_vocabulary=facts["outside_vocabulary"],
-            kept_apart={kind: tuple(facts["kept_apart"][kind]) for kind in KINDS},
+            kept_apart={kind: tuple(codes) for kind, codes in facts["kept_apart"].items()},
             funnel=tuple(Stage(*stage) for stage in facts["funnel"]),
             coverage=Coverage(**facts["coverage"]),
         )
+
+
+def _flattened(visits: Visits, prefix: str) -> dict[str, Any]:
+    layout = {kind: [visits.vocabularies[kind], [*own]] for kind, own in visits.channels.items()}
+    arrays = {name: getattr(visits, name) for name in _VISIT_ARRAYS} | {"kinds": json.dumps(layout)}
+    for kind, matrix in visits.codes.items():
+        own = {"columns": matrix.indices, "sizes": visits.sizes(kind), **visits.channels[kind]}
+        arrays |= {f"{kind}.{name}": array for name, array in own.items()}
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def _unflattened(arrays: Mapping[str, np.ndarray], prefix: str) -> Visits:
+    def read(*names: str) -> np.ndarray:
+        return arrays[".".join([prefix, *names])]
+
+    codes, channels, vocabularies = {}, {}, {}
+    for kind, (vocabulary, names) in json.loads(read("kinds").item()).items():
+        codes[kind] = code_matrix(read(kind, "columns"), read(kind, "sizes"), len(vocabulary))
+        channels[kind] = {name: read(kind, name) for name in names}
+        vocabularies[kind] = tuple(vocabulary)
+    columns = {name: read(name) for name in _VISIT_ARRAYS}
+    return Visits(**columns, codes=codes, channels=channels, vocabularies=vocabularies)

@@ -7,7 +7,9 @@ from ehr_jax.settings import require, require_at_least
 
 @dataclasses.dataclass(frozen=True)
 class CohortConfig:
-    """Each task gives presets; docs/protocol.md explains them. A limit of 0 means none.
+    """Which patients, visits and codes a run uses. A limit of 0 means none.
+
+    Each task gives presets, which docs/protocol.md explains.
 
     Attributes:
         split: Shares of training, validation and test patients.

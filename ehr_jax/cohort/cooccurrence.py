@@ -14,7 +14,7 @@ def shared_visits(
 
 
 def cooccurrence(visits: sparse.csr_array) -> Float[np.ndarray, "codes codes"]:
-    """Likewise within one kind, where a code is no partner of itself."""
+    """How many visits hold each pair of codes of one kind, with zeros on the diagonal."""
     counts = shared_visits(visits, visits)
     np.fill_diagonal(counts, 0)
     return counts

@@ -11,7 +11,7 @@ from ehr_jax.cohort.naming import matching
 from ehr_jax.cohort.split import hash_ranks
 from ehr_jax.cohort.visits import Visits
 from ehr_jax.errors import UserError
-from ehr_jax.readers.records import KINDS, SPLITS, Coverage
+from ehr_jax.readers.records import SPLITS, Coverage
 
 
 class Stage(NamedTuple):
@@ -34,9 +34,11 @@ class Funnel:
 
     @property
     def lengths(self) -> Int[np.ndarray, " patients"]:
+        """How many visits each patient has left."""
         return self.visits.patient_sums(self.kept)
 
     def keep(self, name: str, passes: Bool[np.ndarray, " visits"], remedy: str) -> None:
+        """Applies a filter to visits. If too few patients are left, the error gives `remedy`."""
         self.kept = self.kept & passes
         stage = Stage(name, int(np.count_nonzero(self.lengths)), int(self.kept.sum()))
         left = f"The filter '{name}' left {stage.patients} of {self.stages[-1].patients} patients"
@@ -47,16 +49,19 @@ class Funnel:
         self.stages.append(stage)
 
     def keep_patients(self, name: str, passes: Bool[np.ndarray, " patients"], remedy: str) -> None:
+        """Applies a filter to whole patients."""
         self.keep(name, passes[self.visits.patient], remedy)
 
 
 def filter_visits(funnel: Funnel, table: pd.DataFrame, config: CohortConfig) -> None:
+    """Keeps the visits that are recent and complete enough. `table` has a row for each."""
     if config.after_year:
         years = table["year"] if "year" in table else table["time"].dt.year
         recent = years.to_numpy(float, na_value=np.nan) > config.after_year
         funnel.keep(f"after {config.after_year}", recent, "Try --set=after_year=0.")
     if config.all_kinds:
-        complete = np.all([funnel.visits.sizes(kind) > 0 for kind in KINDS], axis=0)
+        kinds = "diagnosis", "procedure", "medication"
+        complete = np.all([funnel.visits.sizes(kind) > 0 for kind in kinds], axis=0)
         funnel.keep("with all three kinds of code", complete, "Try --set=all_kinds=false.")
 
 
@@ -78,6 +83,7 @@ def filter_condition(funnel: Funnel, config: CohortConfig) -> Bool[np.ndarray, "
 
 
 def filter_patients(funnel: Funnel, config: CohortConfig) -> None:
+    """Keeps the patients with enough visits, and then a sample of them."""
     funnel.keep_patients(
         f"with {config.min_visits} or more visits",
         funnel.lengths >= config.min_visits,

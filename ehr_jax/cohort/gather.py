@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ehr_jax.cohort.visits import Visits
-from ehr_jax.readers.records import KINDS
+from ehr_jax.cohort.visits import ORDERS, RECIPROCAL_RANK, Visits, code_matrix
 from ehr_jax.tabular.columns import Column
 from ehr_jax.terminology.routes import SYSTEMIC
 
@@ -15,7 +14,7 @@ _UNRANKED = 2**20  # So far down that merged unranked codes still weigh next to 
 
 
 def gather_visits(events: pd.DataFrame, *, systemic_only: bool) -> tuple[Visits, np.ndarray]:
-    """The visits, and the position of one event of each.
+    """The visits, with every kind that the table allows, and the row of one event of each.
 
     Codes are named `system:code`, so ICD-9 and ICD-10 never collide. ATC codes stay bare.
     """
@@ -35,14 +34,17 @@ def gather_visits(events: pd.DataFrame, *, systemic_only: bool) -> tuple[Visits,
     some_event = some_event[order]
     row_of_visit[visit_of_event[some_event]] = np.arange(len(order))
 
-    codes, vocabularies = {}, {}
-    for kind in KINDS:
+    codes, channels, vocabularies = {}, {}, {}
+    for kind in columns["kind"].texts:
         chosen = columns["kind"].holds(kind)
         if kind == "medication" and systemic_only:
             chosen &= columns["route"].holds(SYSTEMIC)
         places, vocabularies[kind] = _places(columns["system"], columns["code"], chosen)
-        entries = _weights(columns, kind, chosen), (row_of_visit[visit_of_event[chosen]], places)
-        codes[kind] = sparse.csr_array(entries, shape=(len(order), len(vocabularies[kind])))
+        channel, values = _channel(columns, kind, chosen)
+        entries = values, (row_of_visit[visit_of_event[chosen]], places)
+        matrix = sparse.csr_array(entries, shape=(len(order), len(vocabularies[kind])))
+        channels[kind] = {channel: matrix.data}
+        codes[kind] = code_matrix(matrix.indices, np.diff(matrix.indptr), matrix.shape[1])
     patients, lengths = np.unique(patient_ids[order], return_counts=True)
     ages, sexes = np.full(len(order), np.nan, np.float32), np.full(len(order), "")
     if "age" in columns:
@@ -50,7 +52,7 @@ def gather_visits(events: pd.DataFrame, *, systemic_only: bool) -> tuple[Visits,
     if "sex" in columns:
         sexes = _texts(columns["sex"], some_event)
     per_visit = visit_ids[order], times[order], ages, sexes
-    return Visits(patients, lengths, *per_visit, codes, vocabularies), some_event
+    return Visits(patients, lengths, *per_visit, codes, channels, vocabularies), some_event
 
 
 def _unwrapped(series: pd.Series) -> Any:
@@ -62,12 +64,14 @@ def _texts(column: Column, rows: np.ndarray) -> np.ndarray:
     return np.array([*column.texts, ""])[column.codes[rows]]
 
 
-def _weights(columns: dict[str, Any], kind: str, chosen: np.ndarray) -> np.ndarray:
+def _channel(columns: dict[str, Any], kind: str, chosen: np.ndarray) -> tuple[str, np.ndarray]:
+    """The name of the kind's channel, and its value for each chosen event."""
     if kind == "medication":
-        return np.asarray(columns["count"])[chosen]
-    if "rank" not in columns:
-        return np.full(np.count_nonzero(chosen), 1 / _UNRANKED, np.float32)
-    return 1 / columns["rank"][chosen].to_numpy(np.float32, na_value=_UNRANKED).clip(1)
+        return ORDERS, np.asarray(columns["count"])[chosen]
+    ranks = np.full(np.count_nonzero(chosen), _UNRANKED, np.float32)
+    if "rank" in columns:
+        ranks = columns["rank"][chosen].to_numpy(np.float32, na_value=_UNRANKED).clip(1)
+    return RECIPROCAL_RANK, 1 / ranks
 
 
 def _places(

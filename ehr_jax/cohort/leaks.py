@@ -11,11 +11,12 @@ LEAKS = (ID_ORDER, ALL_PRIORS)
 
 
 def warning(leak: str) -> str:
+    """What must be said beside the scores of a run that took this shortcut."""
     return f"LEAKY ({leak}): this run saw held-out or later data, so its scores are not valid."
 
 
 def ordered_by_id(cohort: Cohort) -> Cohort:
-    """MIMIC's admission ids are random, so a history then holds later visits."""
+    """The cohort with visits in order of id. MIMIC's are random, so histories see the future."""
     visits = cohort.visits
     order = np.lexsort((visits.visit_ids, np.strings.str_len(visits.visit_ids), visits.patient))
     return dataclasses.replace(

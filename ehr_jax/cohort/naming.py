@@ -7,8 +7,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from ehr_jax.cohort.config import CohortConfig
-from ehr_jax.cohort.visits import Visits, Vocabularies, places
-from ehr_jax.readers.records import KINDS
+from ehr_jax.cohort.visits import Visits, Vocabularies, code_columns
 from ehr_jax.terminology import icd
 
 _SHORTEST_CATEGORY = 3
@@ -65,6 +64,7 @@ class Lexicon(NamedTuple):
     An unknown code counts as its known ancestor: `icd9:4280` as `icd9:428`.
 
     Attributes:
+        vocabularies: The codes of each kind that the run reads. It reads no other kind.
         kept_apart: The exceptions: codes that the run's own cohort had, and left out.
     """
 
@@ -72,7 +72,8 @@ class Lexicon(NamedTuple):
     kept_apart: Vocabularies
 
     def names(self, codes: Sequence[str], kind: str, config: CohortConfig) -> list[str | None]:
-        known, apart = places(self.vocabularies[kind]), self.kept_apart[kind]
+        """What the run calls each of a source's codes. The name may be outside its vocabulary."""
+        known, apart = code_columns(self.vocabularies[kind]), self.kept_apart[kind]
         return [
             name if not name or name in apart else known_ancestor(name, known) or name
             for name in cohort_names(codes, kind, config)
@@ -81,9 +82,9 @@ class Lexicon(NamedTuple):
 
 def harmonize(visits: Visits, config: CohortConfig, lexicon: Lexicon | None) -> Visits:
     """Gives every code the cohort's name for it, with sorted vocabularies."""
-    for kind in KINDS:
-        names = (lexicon.names if lexicon else cohort_names)(
-            visits.vocabularies[kind], kind, config
-        )
-        visits = visits.rename(kind, names, sorted({name for name in names if name}))
-    return visits
+    name = lexicon.names if lexicon else cohort_names
+    kinds = (lexicon or visits).vocabularies
+    names = {kind: name(visits.vocabularies[kind], kind, config) for kind in kinds}
+    return visits.recode(
+        names, {kind: tuple(sorted({*filter(None, names[kind])})) for kind in kinds}
+    )

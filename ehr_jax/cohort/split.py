@@ -10,6 +10,7 @@ TRAIN, VALIDATION, TEST = range(3)
 
 
 def hash_ranks(ids: Shaped[np.ndarray, " patients"], salt: str) -> Int[np.ndarray, " patients"]:
+    """Each id's place in a pseudo-random order, which the salt decides."""
     digests = b"".join(
         hashlib.blake2b(f"{salt}:{name}".encode(), digest_size=8).digest() for name in ids.tolist()
     )

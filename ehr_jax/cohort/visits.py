@@ -1,8 +1,8 @@
-"""Patients' visits in time order, each a set of codes of three kinds."""
+"""Patients' visits in time order. A visit holds a set of codes of each kind."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +10,16 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 from scipy import sparse
 
-from ehr_jax.readers.records import KINDS
-
-Vocabularies = Mapping[str, tuple[str, ...]]
+type Vocabularies = Mapping[str, tuple[str, ...]]
+type Channels = Mapping[str, Shaped[np.ndarray, " _entries"]]
 PER_VISIT = ("visit_ids", "times", "ages", "sexes")
+# The channels: how many orders a drug had, and 1 / rank of a diagnosis or procedure.
+ORDERS, RECIPROCAL_RANK = "orders", "reciprocal_rank"
 
 
-def ranges(starts: Int[np.ndarray, " n"], lengths: Int[np.ndarray, " n"]) -> np.ndarray:
+def ranges(
+    starts: Int[np.ndarray, " ranges"], lengths: Int[np.ndarray, " ranges"]
+) -> Int[np.ndarray, " total"]:
     """`start, start + 1, ..., start + length - 1` for each pair, joined."""
     ends = np.cumsum(lengths)
     return np.arange(lengths.sum()) + np.repeat(starts - (ends - lengths), lengths)
@@ -28,27 +31,38 @@ def entry_rows(matrix: sparse.csr_array) -> Int[np.ndarray, " entries"]:
 
 
 def selector(sources: Int[np.ndarray, " rows"], columns: int) -> sparse.csr_array:
-    """The matrix whose row i is one-hot at `sources[i]`, or empty where that is negative."""
-    known = sources >= 0
-    offsets = np.concatenate([[0], np.cumsum(known)]).astype(np.int32)
-    entries = np.ones(known.sum(), np.int8), sources[known].astype(np.int32), offsets
-    return sparse.csr_array(entries, shape=(len(sources), columns))
+    """The boolean matrix whose row i is one-hot at `sources[i]`."""
+    return code_matrix(sources, np.ones_like(sources), columns)
+
+
+def code_matrix(
+    columns: Int[np.ndarray, " entries"], sizes: Int[np.ndarray, " visits"], codes: int
+) -> sparse.csr_array:
+    """The boolean visits × codes matrix whose rows take `sizes` of the `columns` in turn."""
+    offsets = np.zeros(len(sizes) + 1, np.int32)
+    np.cumsum(sizes, out=offsets[1:])
+    entries = np.ones(len(columns), bool), columns.astype(np.int32, copy=False), offsets
+    return sparse.csr_array(entries, shape=(len(sizes), codes))
 
 
 @functools.lru_cache(maxsize=16)
-def places(vocabulary: tuple[str, ...]) -> dict[str | None, int]:
-    return {code: place for place, code in enumerate(vocabulary)}
+def code_columns(vocabulary: tuple[str, ...]) -> dict[str | None, int]:
+    """The column of each code of a vocabulary."""
+    return {code: column for column, code in enumerate(vocabulary)}
 
 
 @dataclasses.dataclass(frozen=True)
 class Visits:
     """Visits grouped by patient, oldest first. Every patient has at least one.
 
+    The keys of `codes`, `channels` and `vocabularies` are the kinds of code, such as `diagnosis`.
+
     Attributes:
+        lengths: How many visits each patient has.
         ages: In years; NaN if unknown.
         sexes: `F`, `M`, or empty if unknown.
-        codes: For each kind, a visits × vocabulary matrix with sorted indices. A drug's entry
-            counts the source's rows, and any other is 1 / rank. Merged codes add up.
+        codes: For each kind, a boolean visits × vocabulary matrix with sorted indices.
+        channels: For each kind, named arrays with a number for each entry of its matrix.
         vocabularies: For each kind, the code of each column.
     """
 
@@ -59,6 +73,7 @@ class Visits:
     ages: Float[np.ndarray, " visits"]
     sexes: Shaped[np.ndarray, " visits"]
     codes: Mapping[str, sparse.csr_array]
+    channels: Mapping[str, Channels]
     vocabularies: Vocabularies
 
     def __len__(self) -> int:
@@ -66,40 +81,49 @@ class Visits:
 
     @property
     def kinds(self) -> list[str]:
-        """Those with a vocabulary."""
-        return [kind for kind in KINDS if self.vocabularies[kind]]
+        """The kinds whose vocabulary is not empty."""
+        return [kind for kind, vocabulary in self.vocabularies.items() if vocabulary]
 
-    @property
+    @functools.cached_property
     def first(self) -> Int[np.ndarray, " patients"]:
+        """The row of each patient's first visit."""
         return np.cumsum(self.lengths) - self.lengths
 
-    @property
+    @functools.cached_property
     def last(self) -> Int[np.ndarray, " patients"]:
+        """The row of each patient's last visit."""
         return np.cumsum(self.lengths) - 1
 
-    @property
+    @functools.cached_property
     def patient(self) -> Int[np.ndarray, " visits"]:
+        """The index of each visit's patient."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
-    @property
+    @functools.cached_property
     def position(self) -> Int[np.ndarray, " visits"]:
-        """How many visits of the same patient came before."""
+        """How many visits of the same patient came before each."""
         return ranges(np.zeros_like(self.lengths), self.lengths)
 
-    def sizes(self, kind: str) -> Int[np.ndarray, " visits"]:
-        return np.diff(self.codes[kind].indptr).astype(np.int64)
+    def sizes(self, *kinds: str) -> Int[np.ndarray, " visits"]:
+        """How many codes of these kinds each visit has."""
+        return np.diff(np.sum([self.codes[kind].indptr for kind in kinds], axis=0, dtype=np.int64))
+
+    def entries(self, kind: str, rows: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " entries"]:
+        """Where these visits' codes lie in the kind's matrix and channels."""
+        offsets = self.codes[kind].indptr
+        return ranges(offsets[rows], offsets[rows + 1] - offsets[rows])
 
     def patient_sums(self, values: Shaped[np.ndarray, " visits"]) -> Int[np.ndarray, " patients"]:
+        """The total of each patient's values, which are whole numbers or booleans."""
         return np.bincount(self.patient, values, len(self.lengths)).astype(np.int64)
 
     def take(self, rows: Int[np.ndarray, " kept"], **patients: Any) -> Self:
         """These rows in this order, with new `patient_ids` and `lengths` if those change."""
-        changed: dict[str, Any] = {name: getattr(self, name)[rows] for name in PER_VISIT}
-        changed["codes"] = {kind: matrix[rows] for kind, matrix in self.codes.items()}
-        return dataclasses.replace(self, **changed | patients)
+        per_visit = {name: getattr(self, name)[rows] for name in PER_VISIT}
+        return dataclasses.replace(self, **per_visit | self._codes_of(rows, self.codes) | patients)
 
     def keep(self, mask: Bool[np.ndarray, " visits"]) -> Self:
-        """These visits alone. A patient left with none is dropped."""
+        """These visits alone. A patient who is left with none is dropped."""
         if mask.all():
             return self
         lengths = self.patient_sums(mask)
@@ -109,7 +133,7 @@ class Visits:
         )
 
     def of_patients(self, patients: Int[np.ndarray, " chosen"]) -> Self:
-        """These patients in this order; one may be named many times."""
+        """These patients in this order. One may be named many times."""
         rows = ranges(self.first[patients], self.lengths[patients])
         return self.take(
             rows, patient_ids=self.patient_ids[patients], lengths=self.lengths[patients]
@@ -120,7 +144,6 @@ class Visits:
         owners = np.r_[self.patient_ids[self.patient], np.asarray(added["patient_id"], str)]
         order = owners.argsort(kind="stable")
         patient_ids, lengths = np.unique(owners, return_counts=True)
-        rows = selector(np.where(order < len(self), order, -1), len(self))
         return dataclasses.replace(
             self,
             patient_ids=patient_ids,
@@ -129,30 +152,74 @@ class Visits:
             times=np.r_[self.times, added["time"].to_numpy()][order],
             ages=np.r_[self.ages, np.full(len(added), np.nan)][order],
             sexes=np.r_[self.sexes, np.full(len(added), "")][order],
-            codes={kind: (rows @ matrix).sorted_indices() for kind, matrix in self.codes.items()},
+            **self._codes_of(np.where(order < len(self), order, -1), self.codes),
         )
 
+    def delay(self, kinds: Iterable[str]) -> Self:
+        """Gives each visit the previous visit's codes of these kinds, and a first visit none."""
+        previous = np.where(self.position > 0, np.arange(len(self)) - 1, -1)
+        return dataclasses.replace(self, **self._codes_of(previous, kinds))
+
+    def keep_entries(self, kind: str, mask: Bool[np.ndarray, " entries"]) -> Self:
+        """Drops the other entries of a kind's matrix. A visit that is left empty stays."""
+        matrix = self.codes[kind]
+        sizes = np.bincount(entry_rows(matrix)[mask], minlength=len(self))
+        channels = {name: values[mask] for name, values in self.channels[kind].items()}
+        return self._with_kind(kind, matrix.indices[mask], sizes, channels, self.vocabularies[kind])
+
     def rename(self, kind: str, names: Sequence[str | None], vocabulary: Sequence[str]) -> Self:
-        """Moves column i to the column called `names[i]`, or drops it if there is none."""
-        vocabulary = tuple(vocabulary)
-        columns = places(vocabulary)
-        targets = np.array([columns.get(name, -1) for name in names], int)
-        matrix = self.codes[kind] @ selector(targets, len(vocabulary))
+        """Moves column i to the column called `names[i]`, or drops it if there is none.
+
+        Where two codes of a visit get one name, their channels add up.
+        """
+        vocabulary, matrix = tuple(vocabulary), self.codes[kind]
+        known, width = code_columns(vocabulary), np.int64(max(len(vocabulary), 1))
+        columns = np.array([known.get(name, -1) for name in names], np.int32)[matrix.indices]
+        kept = np.flatnonzero(columns >= 0)
+        cells = entry_rows(matrix)[kept] * width + columns[kept]
+        order = cells.argsort(kind="stable")
+        cells, kept = cells[order], kept[order]
+        starts = np.flatnonzero(np.diff(cells, prepend=-1))
+        channels = {
+            name: np.add.reduceat(values[kept], starts, dtype=values.dtype)
+            for name, values in self.channels[kind].items()
+        }
+        sizes = np.bincount(cells[starts] // width, minlength=len(self))
+        return self._with_kind(kind, columns[kept[starts]], sizes, channels, vocabulary)
+
+    def recode(self, names: Mapping[str, Sequence[str | None]], vocabularies: Vocabularies) -> Self:
+        """Renames each kind of `vocabularies` into its vocabulary, and drops any other kind."""
+        kept: dict[str, Any] = {
+            field: {kind: getattr(self, field)[kind] for kind in vocabularies}
+            for field in ("codes", "channels", "vocabularies")
+        }
+        visits = dataclasses.replace(self, **kept)
+        for kind, vocabulary in vocabularies.items():
+            visits = visits.rename(kind, names[kind], vocabulary)
+        return visits
+
+    def _with_kind(
+        self,
+        kind: str,
+        columns: Int[np.ndarray, " entries"],
+        sizes: Int[np.ndarray, " visits"],
+        channels: Channels,
+        vocabulary: tuple[str, ...],
+    ) -> Self:
         return dataclasses.replace(
             self,
-            codes={**self.codes, kind: matrix.sorted_indices()},
+            codes={**self.codes, kind: code_matrix(columns, sizes, len(vocabulary))},
+            channels={**self.channels, kind: channels},
             vocabularies={**self.vocabularies, kind: vocabulary},
         )
 
-    def restrict(self, vocabularies: Vocabularies) -> Self:
-        """Re-indexes every kind by the given vocabulary, without the codes outside it."""
-        visits = self
-        for kind in KINDS:
-            visits = visits.rename(kind, self.vocabularies[kind], vocabularies[kind])
-        return visits
-
-    def delay(self, kinds: Sequence[str]) -> Self:
-        """Gives each visit the previous visit's codes of these kinds, and a first visit none."""
-        previous = selector(np.where(self.position > 0, np.arange(len(self)) - 1, -1), len(self))
-        delayed = {kind: (previous @ self.codes[kind]).sorted_indices() for kind in kinds}
-        return dataclasses.replace(self, codes={**self.codes, **delayed})
+    def _codes_of(self, rows: Int[np.ndarray, " rows"], kinds: Iterable[str]) -> dict[str, Any]:
+        """`codes` and `channels` with these kinds taken from these rows. Row -1 has no code."""
+        codes, channels = dict(self.codes), dict(self.channels)
+        for kind in kinds:
+            matrix = self.codes[kind]
+            sizes = np.where(rows >= 0, matrix.indptr[rows + 1] - matrix.indptr[rows], 0)
+            entries = ranges(matrix.indptr[rows], sizes)
+            codes[kind] = code_matrix(matrix.indices[entries], sizes, matrix.shape[1])
+            channels[kind] = {name: own[entries] for name, own in self.channels[kind].items()}
+        return {"codes": codes, "channels": channels}

@@ -11,63 +11,29 @@ from typing import Any, Self
 import numpy as np
 
 from ehr_jax.cohort.config import CohortConfig
+from ehr_jax.cohort.visits import Vocabularies
+from ehr_jax.config.training import OPTIMIZER_SETTINGS, TrainingConfig
 from ehr_jax.errors import UserError, unknown_name
-from ehr_jax.model import ModelSpec
+from ehr_jax.model import Model, ModelSpec
 from ehr_jax.readers.records import Source
 from ehr_jax.registry import model_spec, models
 from ehr_jax.settings import (
     Settings,
     check_fields,
     override,
-    require,
-    require_at_least,
-    require_fraction,
 )
+from ehr_jax.storage import migrations
 
 _SEED_LIMIT = 2**31
-OPTIMIZER_KNOBS = ("learning_rate", "weight_decay")
-DECODINGS = ("threshold", "half", "jaccard")
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainingConfig:
-    """
-    Attributes:
-        epochs: The most passes over the training patients.
-        patience: A seed stops after this many epochs without a better validation score...
-        patience_steps: ...and this many steps, since a small cohort's epoch is a single step.
-        weight_decay: Decoupled, as in AdamW.
-        batch_size: About how many visits go in a step; 0 for all.
-        averaging: The decay per step of a moving average that is kept in place of the parameters.
-        pretraining_epochs: Of a model's own pretraining, before the epochs above.
-        transductive: Priors also see held-out patients' histories, never their targets.
-        decoding: How scores become a set: a `threshold` from validation, a cut at one `half`, or
-            the best expected `jaccard`.
-    """
-
-    epochs: int = 150
-    patience: int = 4
-    patience_steps: int = 50
-    learning_rate: float = 0.001
-    weight_decay: float = 0.0
-    batch_size: int = 256
-    averaging: float = 0.0
-    pretraining_epochs: int = 0
-    transductive: bool = False
-    decoding: str = "threshold"
-
-    def __post_init__(self) -> None:
-        require_at_least(self, 1, "epochs", "patience")
-        require_at_least(self, 0, "patience_steps", "weight_decay", "batch_size")
-        require_at_least(self, 0, "pretraining_epochs")
-        require_fraction(self, "averaging")
-        require(self, "decoding", self.decoding in DECODINGS, " or ".join(DECODINGS))
-        require(self, "learning_rate", self.learning_rate > 0, "above 0")
 
 
 @dataclasses.dataclass(frozen=True)
 class RunConfig:
-    """`leak` names a shortcut of published code. Only the protocol study sets it."""
+    """A model, its data, its seeds and all of its settings.
+
+    Attributes:
+        leak: A shortcut of published code. Only the protocol study sets it.
+    """
 
     spec: ModelSpec
     source: Source
@@ -80,9 +46,7 @@ class RunConfig:
     leak: str = ""
 
     def __post_init__(self) -> None:
-        # A held-out history holds the drugs that its earlier visits are scored on.
-        safe = not (self.training.transductive and self.spec.task.recommends)
-        require(self.training, "transductive", safe, "false for drugs")
+        self.spec.task.check(self.cohort, self.training)
 
     @classmethod
     def create(
@@ -122,6 +86,8 @@ class RunConfig:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        """The config that `to_json` gave, in this release or an earlier one."""
+        saved = migrations.config(saved)
         if (saved["task"], saved["model"]) not in models():
             raise UserError(
                 f"This run's model, {saved['model']!r}, is not installed. Install its package, or "
@@ -135,17 +101,30 @@ class RunConfig:
 
     @property
     def settings(self) -> dict[str, Any]:
+        """Every setting by its name."""
         return vars(self.cohort) | vars(self.model) | vars(self.training)
 
     @property
-    def knobs(self) -> list[str]:
-        """The settings whose values can train together in one compilation."""
+    def hyperparameters(self) -> list[str]:
+        """The settings that change no shape, so that several values can share a compilation."""
         types = typing.get_type_hints(type(self.model))
         floats = [name for name, kind in types.items() if kind is float]
-        return [] if self.spec.fit else [*OPTIMIZER_KNOBS, *floats]
+        return [] if self.spec.fit else [*OPTIMIZER_SETTINGS, *floats]
+
+    def with_settings(self, settings: Settings) -> Self:
+        """The config with these settings changed."""
+        cohort, model, training = override([self.cohort, self.model, self.training], settings)
+        return dataclasses.replace(self, cohort=cohort, model=model, training=training)
+
+    def module(self, vocabularies: Vocabularies) -> Model:
+        """The Flax module for a cohort with these vocabularies."""
+        sizes = frozendict({kind: len(codes) for kind, codes in vocabularies.items()})
+        return self.spec.module(self.model, sizes, self.spec.task.label_kind)
 
     def to_json(self) -> dict[str, Any]:
+        """The config as it is stored."""
         return {
+            "format_version": migrations.FORMAT_VERSION,
             "model": self.spec.name,
             "task": self.spec.task.name,
             "source": dataclasses.asdict(self.source),
@@ -156,9 +135,17 @@ class RunConfig:
             "leak": self.leak,
         }
 
-    def default_workdir(self) -> Path:
-        digest = hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()
-        return Path("runs") / f"{self.spec.name}-{self.source.dataset}-{digest[:8]}"
+    def departures(self) -> dict[str, Any]:
+        """The settings that differ from their fields' defaults, so that a new one is not here."""
+        defaults = vars(CohortConfig()) | vars(self.spec.config()) | vars(TrainingConfig())
+        return {name: own for name, own in self.settings.items() if own != defaults[name]}
+
+    def digest(self) -> str:
+        """A hash of the config, which stays the same when a setting is added."""
+        source = {name: own for name, own in vars(self.source).items() if own}
+        given = self.to_json() | {"source": source, "settings": self.departures()}
+        del given["format_version"]
+        return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
 
 
 def _absolute(path: str) -> str:

@@ -12,70 +12,60 @@ import numpy as np
 import psutil
 
 from ehr_jax.cohort.build import Cohort
-from ehr_jax.evaluation.results import Judged, Judgement
+from ehr_jax.evaluation.evaluate import Assessment, Scored
 from ehr_jax.evaluation.subgroups import FEWEST_PATIENTS, Subgroups
-from ehr_jax.metrics.labels import CALIBRATED_LABELS, top
+from ehr_jax.metrics import weighted
+from ehr_jax.metrics.calibration import BINS, BestLabels
 from ehr_jax.metrics.statistics import bootstrap
-from ehr_jax.storage.checkpoint import Checkpoint
-from ehr_jax.task import Examples, Prediction, Scores
+from ehr_jax.task import Examples, Task
 
 _PACKAGES = ("ehr-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "pandas")
-_BINS = 10
 
 
-def aggregate(run: Checkpoint, cohort: Cohort, test: Examples, judged: Judgement) -> dict[str, Any]:
-    assert run.decisions
-    task = run.config.spec.task
-    subgroups = Subgroups(task, test, run.frequency)
+def aggregate(task: Task, cohort: Cohort, test: Examples, assessed: Assessment) -> dict[str, Any]:
+    """The content of `aggregates.json`: bootstrap draws, subgroups, bins and descriptions."""
+    subgroups, selection = Subgroups(test), task.selection_metric
 
-    def of(seeds: Sequence[Judged]) -> dict[str, Any]:
-        measures = [seed.measures[name] for seed in seeds for name in task.headline]
-        draws = bootstrap(measures, test.patient).reshape(len(seeds), len(task.headline), -1)
+    def of(seeds: Sequence[Scored]) -> dict[str, Any]:
+        metrics = [seed.metrics[name] for seed in seeds for name in task.headline]
+        draws = bootstrap(metrics, test.patient).reshape(len(seeds), len(task.headline), -1)
         return {
             "draws": {
                 name: [None if np.isnan(value) else value for value in own.round(8).tolist()]
                 for name, own in zip(task.headline, draws.mean(axis=0), strict=True)
             },
-            "subgroups": subgroups.scores(seeds),
+            "subgroups": [
+                *subgroups.of_examples(selection, [seed.metrics[selection] for seed in seeds]),
+                *subgroups.of_labels([seed.recalls for seed in seeds]),
+            ],
         }
 
-    raw = judged.ensemble.prediction.scores
+    patient = test.patient[test.scored]
     return {
         "headline": task.headline,
-        "selection_metric": task.selection_metric,
-        "test_patients": len(np.unique(test.patient[test.scored])),
+        "selection_metric": selection,
+        "test_patients": len(np.unique(patient)),
         "test_patients_sha256": _digest(test.inputs.patient_ids.tolist()),
         "test_targets_sha256": _digest(
             test.visit_ids[test.scored].tolist(), test.labels, test.targets.indices.tolist()
         ),
         "dataset": _dataset(cohort),
-        "prescribed_ddi_rate": _prescribed_ddi_rate(run, test) if task.recommends else None,
-        "calibration": {
-            "raw": calibration_bins(test, raw),
-            "calibrated": calibration_bins(test, run.decisions.ensemble.calibrate(raw)),
-        },
+        **weighted.values(assessed.targets),
+        "calibration": {name: _bins(own, patient) for name, own in assessed.best_labels.items()},
         "environment": _environment(),
-        "model": of(judged.seeds),
-        "reference": {name: of([own]) for name, own in judged.references.items()},
+        "model": of(assessed.seeds),
+        "reference": {name: of([own]) for name, own in assessed.references.items()},
     }
 
 
-def calibration_bins(test: Examples, probabilities: Scores) -> list[dict[str, float]]:
+def _bins(best: BestLabels, patient: np.ndarray) -> list[dict[str, float]]:
     """The bins behind the calibration error, without those of few patients."""
-    best = top(probabilities, CALIBRATED_LABELS) & test.scored[:, None]
-    stated, outcomes = probabilities[best], test.truth[best]
-    patient, bins = test.patient[best.nonzero()[0]], np.minimum(stated * _BINS, _BINS - 1) // 1
+    (stated, outcomes), bins = best, best.bins
     return [
         {"stated": float(stated[inside].mean()), "observed": float(outcomes[inside].mean())}
-        for inside in (bins == place for place in range(_BINS))
-        if len(np.unique(patient[inside])) >= FEWEST_PATIENTS
+        for inside in (bins == place for place in range(BINS))
+        if len(np.unique(patient[inside.any(axis=1)])) >= FEWEST_PATIENTS
     ]
-
-
-def _prescribed_ddi_rate(run: Checkpoint, test: Examples) -> float:
-    given = Prediction(test.truth * 1.0, test.truth)
-    measures = run.config.spec.task.measures(test, given, run.frequency, run.interactions)
-    return float(measures["ddi_rate"](np.ones((1, len(test))))[0])
 
 
 def _dataset(cohort: Cohort) -> dict[str, float]:

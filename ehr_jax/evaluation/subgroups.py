@@ -6,59 +6,61 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import sparse
 
-from ehr_jax.cohort.visits import ranges
-from ehr_jax.evaluation.results import Judged
-from ehr_jax.metrics.labels import ratio, top
-from ehr_jax.metrics.weighted import rare_labels
-from ehr_jax.task import Examples, LabelSets, Task
+from ehr_jax.metrics.labels import LabelSets, rare_labels, ratio
+from ehr_jax.metrics.weighted import Metric
+from ehr_jax.task import Examples, Frequency
 
 FEWEST_PATIENTS = 11
-RECALLED_LABELS = 10
 _HISTORIES = (0, 1, 2, 3, 5, 10)
 _AGES = (0, 40, 65, 80)
 
-Members = Bool[np.ndarray, " examples"]
+type Members = Bool[np.ndarray, " examples"]
+type LabelGroup = tuple[str, str]  # What labels are grouped by, and the group's name.
+
+
+def label_groups(examples: Examples, frequency: Frequency) -> dict[LabelGroup, LabelSets]:
+    """The scored examples' true labels that fall in each group."""
+    truth = examples.truth & examples.scored[:, None]
+    rare, seen = rare_labels(frequency)[None], examples.recency().astype(bool).toarray()
+    return {
+        ("Label rarity", "common"): truth & ~rare,
+        ("Label rarity", "rare"): truth & rare,
+        ("Label history", "recurring"): truth & seen,
+        ("Label history", "new"): truth & ~seen,
+    }
 
 
 class Subgroups:
-    """Groups of examples get the task's selection metric, and groups of labels a pooled recall."""
+    """Rows of scores for groups. Each has the mean over seeds, or None if the group is withheld."""
 
-    def __init__(self, task: Task, test: Examples, frequency: Float[np.ndarray, " labels"]) -> None:
-        self._task, self._patient, self._scored = task, test.patient, test.scored
-        inputs, rows = test.inputs, test.rows
-        earlier = inputs.position[rows] + (not task.recommends)
-        sexes = {"female": inputs.sexes[rows] == "F", "male": inputs.sexes[rows] == "M"}
-        self._examples = {
-            "Earlier visits": _bands(earlier, _HISTORIES),
-            "Sex": sexes,
-            "Age": _bands(inputs.ages[rows], _AGES),
-        }
-        truth = test.truth & test.scored[:, None]
-        rare, seen = rare_labels(frequency)[None], _in_history(test)
-        self._labels = {
-            "Label rarity": {"common": truth & ~rare, "rare": truth & rare},
-            "Label history": {"recurring": truth & seen, "new": truth & ~seen},
+    def __init__(self, test: Examples) -> None:
+        self._patient, self._scored = test.patient, test.scored
+        sexes = test.inputs.sexes[test.rows]
+        self._groups = {
+            "Earlier visits": _bands(test.earlier_visits, _HISTORIES),
+            "Sex": {"female": sexes == "F", "male": sexes == "M"},
+            "Age": _bands(test.inputs.ages[test.rows], _AGES),
         }
 
-    def scores(self, seeds: Sequence[Judged]) -> list[dict[str, Any]]:
-        """A row for each group that has patients, with the mean over seeds; None if withheld."""
-        rows, metric = [], self._task.selection_metric
-        for title, groups in self._examples.items():
-            members = {name: group & self._scored for name, group in groups.items()}
+    def of_examples(self, name: str, seeds: Sequence[Metric]) -> list[dict[str, Any]]:
+        """The named metric, by length of history, sex and age."""
+        rows = []
+        for title, groups in self._groups.items():
+            members = {key: group & self._scored for key, group in groups.items()}
             weights = np.array([self._weights(group) for group in members.values()])
-            values = np.mean([seed.measures[metric](weights) for seed in seeds], axis=0)
-            rows += self._rows(title, metric, members, values)
-        found = [
-            chosen if self._task.recommends else top(scores, RECALLED_LABELS)
-            for (scores, chosen), _ in seeds
-        ]
-        for title, groups in self._labels.items():
-            hits = [[np.count_nonzero(own & sets) for own in found] for sets in groups.values()]
-            totals = np.array([np.count_nonzero(sets) for sets in groups.values()])
-            members = {name: sets.any(axis=1) for name, sets in groups.items()}
-            rows += self._rows(title, "recall", members, ratio(np.mean(hits, axis=1), totals))
+            values = np.mean([metric(weights) for metric in seeds], axis=0)
+            rows += self._rows(title, name, members, values)
+        return rows
+
+    def of_labels(self, seeds: Sequence[Mapping[LabelGroup, Metric]]) -> list[dict[str, Any]]:
+        """The pooled recall of each of the `label_groups`."""
+        rows = []
+        for title, keys in itertools.groupby(seeds[0], key=lambda key: key[0]):
+            recalls = {key[1]: [seed[key] for seed in seeds] for key in keys}
+            members = {name: own[0].terms[:, -1] > 0 for name, own in recalls.items()}
+            values = np.mean([[metric.value for metric in own] for own in recalls.values()], axis=1)
+            rows += self._rows(title, "recall", members, values)
         return rows
 
     def _weights(self, group: Members) -> Float[np.ndarray, " examples"]:
@@ -104,12 +106,3 @@ def _bands(values: np.ndarray, starts: Sequence[int]) -> dict[str, Members]:
         for low, high in itertools.pairwise(starts)
     }
     return bands | {f"{starts[-1]} or more": values >= starts[-1]}
-
-
-def _in_history(examples: Examples) -> LabelSets:
-    inputs = examples.inputs
-    lengths = inputs.position[examples.rows] + 1
-    rows = ranges(inputs.first[examples.patient], lengths)
-    entries = np.ones(len(rows)), rows, np.r_[0, lengths.cumsum()]
-    visible = sparse.csr_array(entries, shape=(len(examples), len(inputs)))
-    return (visible @ inputs.codes[examples.label_kind]).astype(bool).toarray()

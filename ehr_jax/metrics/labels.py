@@ -1,20 +1,16 @@
-"""Measures of one example's label set or ranking. The caller averages."""
-
-from collections.abc import Callable
+"""Metrics of one example's set or ranking of labels. The caller averages over examples."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from ehr_jax.task import LabelSets, Scores
-
-PerExample = Float[np.ndarray, " examples"]
-CALIBRATED_LABELS = 10
-# Nearest to one half first, so that ties go to the conventional threshold.
-_THRESHOLDS = sorted((step / 40 for step in range(1, 40)), key=lambda value: abs(value - 0.5))
+type Scores = Float[np.ndarray, "examples labels"]
+type LabelSets = Bool[np.ndarray, "examples labels"]
+type PerExample = Float[np.ndarray, " examples"]
+RARE_SHARE = 0.2
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """0 where the denominator is 0."""
+    """The quotient, or 0 where the denominator is 0."""
     return np.divide(numerator, denominator, np.zeros(numerator.shape), where=denominator > 0)
 
 
@@ -33,15 +29,17 @@ def top(scores: Scores, count: int | Int[np.ndarray, " examples"]) -> LabelSets:
 
 
 def jaccard(truth: LabelSets, chosen: LabelSets) -> PerExample:
+    """The size of the intersection over that of the union."""
     return ratio((truth & chosen).sum(axis=1), (truth | chosen).sum(axis=1))
 
 
 def f1(truth: LabelSets, chosen: LabelSets) -> PerExample:
+    """The harmonic mean of precision and recall."""
     return ratio(2 * (truth & chosen).sum(axis=1), truth.sum(axis=1) + chosen.sum(axis=1))
 
 
 def average_precision(truth: LabelSets, scores: Scores) -> PerExample:
-    """Not interpolated; tied scores form one threshold, as in scikit-learn."""
+    """Average precision, not interpolated. Tied scores form one threshold, as in scikit-learn."""
     order = ranking(scores)
     ranked, hits = (np.take_along_axis(array, order, axis=1) for array in (scores, truth))
     places = np.arange(scores.shape[1])
@@ -52,17 +50,8 @@ def average_precision(truth: LabelSets, scores: Scores) -> PerExample:
     return ratio(at_hits.sum(axis=1), hits.sum(axis=1))
 
 
-def calibration_error(truth: LabelSets, probabilities: Scores) -> float:
-    """Expected calibration error of each example's ten best labels, in ten equal-width bins.
-
-    Over all labels, the many near zero would hide any error in those that people read.
-    """
-    best = top(probabilities, CALIBRATED_LABELS)
-    stated = probabilities[best]
-    bins = np.minimum(stated * 10, 9).astype(int)
-    return float(np.abs(np.bincount(bins, truth[best] - stated)).sum() / len(stated))
-
-
-def best_threshold(scores: Scores, quality: Callable[[LabelSets], float]) -> float:
-    """The multiple of 0.025 whose label sets have the best quality."""
-    return max(_THRESHOLDS, key=lambda threshold: quality(scores >= threshold))
+def rare_labels(frequency: Float[np.ndarray, " labels"]) -> Bool[np.ndarray, " labels"]:
+    """The rarest labels, which together make up at most a fifth of the training targets' codes."""
+    ascending = np.sort(frequency)
+    common = ascending.cumsum().searchsorted(RARE_SHARE * frequency.sum(), "right")
+    return frequency < ascending[common]

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from ehr_jax.metrics.weighted import Measure, Weights
+from ehr_jax.metrics.weighted import Metric, Weights
 
 DRAWS = 1000
 LEVEL = 0.95
@@ -23,11 +23,12 @@ class Estimate(NamedTuple):
 
     @property
     def mean(self) -> float:
+        """The mean over seeds."""
         return float(self.per_seed.mean())
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Percentiles, moved outwards as Student's t moves them, since few patients undercover."""
+        """Expanded percentile bootstrap interval (Hesterberg 2015), centred on the estimate."""
         if self.patients < 2:
             return np.nan, np.nan
         widening = np.sqrt(self.patients / (self.patients - 1))
@@ -40,6 +41,8 @@ class Estimate(NamedTuple):
 
 
 class Difference(NamedTuple):
+    """The difference of two means, with its confidence interval and p-value."""
+
     mean: float
     low: float
     high: float
@@ -60,10 +63,11 @@ def resamples(patient: Int[np.ndarray, " examples"], draws: int = DRAWS) -> Iter
 
 
 def bootstrap(
-    measures: Sequence[Measure], patient: Int[np.ndarray, " examples"], draws: int = DRAWS
-) -> Float[np.ndarray, "measures draws"]:
+    metrics: Sequence[Metric], patient: Int[np.ndarray, " examples"], draws: int = DRAWS
+) -> Float[np.ndarray, "metrics draws"]:
+    """Each metric on each resample of the patients."""
     chunks = resamples(patient, draws)
-    return np.hstack([np.array([measure(weights) for measure in measures]) for weights in chunks])
+    return np.hstack([np.array([metric(weights) for metric in metrics]) for weights in chunks])
 
 
 def difference(first: Estimate, second: Estimate) -> Difference:
@@ -91,7 +95,7 @@ def difference(first: Estimate, second: Estimate) -> Difference:
 
 
 def holm(p: Sequence[float]) -> Float[np.ndarray, " tests"]:
-    """P-values that bound the chance of any false finding among these tests."""
+    """Holm-adjusted p-values, which bound the chance of any false finding among the tests."""
     order = np.argsort(p)
     adjusted = np.empty(len(p))
     adjusted[order] = np.maximum.accumulate(np.array(p)[order] * np.arange(len(p), 0, -1))

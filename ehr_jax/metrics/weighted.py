@@ -1,50 +1,69 @@
-"""Metrics as functions of how much each example counts.
+"""Metrics as functions of weighted sums over examples.
 
-One definition then serves the score (all count once), a subgroup (some count) and the bootstrap
-(patients count as often as they are drawn).
+One definition then serves the score (all examples count once), a subgroup (some count) and the
+bootstrap (patients count as often as they are drawn). A metric keeps a few terms for each example
+and none of the scores, so it can be built a chunk of patients at a time.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Float, Shaped
+from scipy import sparse
 
-Weights = Float[np.ndarray, "draws examples"]
-Measure = Callable[[Weights], Float[np.ndarray, " draws"]]
-RARE_SHARE = 0.2
+type Weights = Float[np.ndarray, "draws examples"]
+type Sums = Float[np.ndarray, "draws terms"]
+
+
+class Metric(NamedTuple):
+    """A function of the sums of some terms.
+
+    Attributes:
+        terms: An examples × terms matrix, dense or sparse.
+        of_sums: The metric for each row of sums; NaN where there is nothing to average.
+    """
+
+    terms: np.ndarray | sparse.csr_array
+    of_sums: Callable[[Sums], Float[np.ndarray, " draws"]]
+
+    def __call__(self, weights: Weights) -> Float[np.ndarray, " draws"]:
+        """The metric under each row of weights."""
+        return self.of_sums(weights @ self.terms)
+
+    @property
+    def value(self) -> float:
+        """The metric when every example counts once."""
+        return float(self(np.ones((1, self.terms.shape[0])))[0])
 
 
 def pooled(
-    numerators: Shaped[np.ndarray, " examples"], denominators: Shaped[np.ndarray, " examples"]
-) -> Measure:
-    """One sum over another; NaN where the second is 0."""
-    columns = np.stack([numerators, denominators], axis=1).astype(float)
+    numerators: Shaped[np.ndarray, " examples *candidates"],
+    denominators: Shaped[np.ndarray, " examples"],
+) -> Metric:
+    """One sum over another. Given several columns of numerators, it is the best one's ratio."""
+    return Metric(np.column_stack([numerators, denominators]).astype(float), _best_ratio)
 
-    def measure(weights: Weights) -> np.ndarray:
-        above, below = (weights @ columns).T
-        return np.divide(above, below, np.full(len(above), np.nan), where=below > 0)
 
-    return measure
+def _best_ratio(sums: Sums) -> Float[np.ndarray, " draws"]:
+    above, below = sums[:, :-1].max(axis=1), sums[:, -1]
+    return np.divide(above, below, np.full(len(above), np.nan), where=below > 0)
 
 
 def mean(
     values: Shaped[np.ndarray, " examples"], shares: Shaped[np.ndarray, " examples"]
-) -> Measure:
+) -> Metric:
+    """The mean of the values, weighted by the shares."""
     return pooled(values * shares, shares)
 
 
-def values(
-    measures: Mapping[str, Measure], counted: Shaped[np.ndarray, " examples"]
-) -> dict[str, float]:
-    """Each measure over these examples, unless it has nothing to average."""
-    found = {name: float(measure(counted[None] * 1.0)[0]) for name, measure in measures.items()}
-    return {name: value for name, value in found.items() if not np.isnan(value)}
+def concatenate(chunks: Sequence[Metric]) -> Metric:
+    """One metric over all of the chunks' examples, in order."""
+    terms = [chunk.terms for chunk in chunks]
+    joined = sparse.vstack(terms, format="csr") if sparse.issparse(terms[0]) else np.vstack(terms)
+    return Metric(joined, chunks[0].of_sums)
 
 
-def rare_labels(frequency: Float[np.ndarray, " labels"]) -> Bool[np.ndarray, " labels"]:
-    """The rarest labels, which together make up at most a fifth of the training targets' codes."""
-    ascending = np.sort(frequency)
-    return (
-        frequency
-        < ascending[ascending.cumsum().searchsorted(RARE_SHARE * frequency.sum(), "right")]
-    )
+def values(metrics: Mapping[str, Metric]) -> dict[str, float]:
+    """The value of each metric that has anything to average."""
+    return {name: value for name, own in metrics.items() if not np.isnan(value := own.value)}

@@ -1,11 +1,9 @@
 """Explains any model by occlusion: take a code or a visit away, and see how the scores move."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from ehr_jax.cohort.visits import Visits, entry_rows
 from ehr_jax.prediction.predictor import Predictor
@@ -33,21 +31,23 @@ class Cause(NamedTuple):
     column: int = -1
 
 
-def explain(predictor: Predictor, patient: Visits, codes: list[str]) -> pd.DataFrame:
+def effects(predictor: Predictor, patient: Visits, codes: list[str], raw: bool) -> pd.DataFrame:
     """For each predicted code and each cause, the probability minus that without the cause."""
     causes = _causes(predictor, patient)
-    labels = [predictor.run.labels.index(code) for code in codes]
+    labels = [predictor.trained.labels.index(code) for code in codes]
     at_once = max(1, _VISITS_AT_ONCE // len(patient))
     # The first removal removes nothing, so that the baseline has the others' rounding.
     removals = [Cause(-1, WHOLE_VISIT), *causes]
     scores = np.concatenate(
         [
-            predictor.probabilities(without(patient, removals[start : start + at_once]))[:, labels]
+            predictor.probabilities(without(patient, removals[start : start + at_once]), raw)[
+                :, labels
+            ]
             for start in range(0, len(removals), at_once)
         ]
     )
-    effects, rows = (scores[0] - scores[1:]).T, []
-    for code, own in zip(codes, effects, strict=True):
+    changes, rows = (scores[0] - scores[1:]).T, []
+    for code, own in zip(codes, changes, strict=True):
         for place in np.argsort(-own, kind="stable"):
             visit, kind, column = causes[place]
             cause = "" if kind == WHOLE_VISIT else patient.vocabularies[kind][column]
@@ -58,14 +58,14 @@ def explain(predictor: Predictor, patient: Visits, codes: list[str]) -> pd.DataF
 
 
 def _causes(predictor: Predictor, patient: Visits) -> list[Cause]:
-    task, visits = predictor.run.config.spec.task, len(patient)
+    trained, visits = predictor.trained, len(patient)
+    hidden = trained.task.hidden_kinds(patient, trained.config.cohort)
     causes = [Cause(visit, WHOLE_VISIT) for visit in range(visits)]
     for kind, matrix in patient.codes.items():
-        hidden = task.recommends and kind == task.label_kind  # The newest visit's own drugs.
         causes += [
             Cause(visit, kind, column)
             for visit, column in zip(entry_rows(matrix), matrix.indices, strict=True)
-            if visits - DETAILED_VISITS <= visit < visits - hidden
+            if visits - DETAILED_VISITS <= visit < visits - (kind in hidden)
         ]
     return causes
 
@@ -74,15 +74,12 @@ def without(patient: Visits, causes: list[Cause]) -> Visits:
     """A copy of one patient for each cause, lacking that cause. An emptied visit stays."""
     copies = patient.of_patients(np.zeros(len(causes), int))
     visits, kinds, columns = map(np.array, zip(*causes, strict=True))
-    codes = {}
     for kind, matrix in copies.codes.items():
-        rows = entry_rows(matrix)
-        copy, visit = np.divmod(rows, len(patient))
+        copy, visit = np.divmod(entry_rows(matrix), len(patient))
         same_code = (kinds[copy] == kind) & (columns[copy] == matrix.indices)
         kept = (visit != visits[copy]) | ~(same_code | (kinds[copy] == WHOLE_VISIT))
-        entries = matrix.data[kept], (rows[kept], matrix.indices[kept])
-        codes[kind] = sparse.csr_array(entries, shape=matrix.shape)
-    return dataclasses.replace(copies, codes=codes)
+        copies = copies.keep_entries(kind, kept)
+    return copies
 
 
 def reasons(explanation: pd.DataFrame, code: str) -> str:

@@ -5,7 +5,6 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
@@ -15,20 +14,19 @@ import pyarrow.parquet
 
 from ehr_jax.errors import UserError
 from ehr_jax.storage.files import atomic_file, private_folder
+lazy from ehr_jax.prediction.explanation import Explanation
 
-if TYPE_CHECKING:
-    from ehr_jax.run import Explanation
-
-NOTICE = "Research software that imitates past coding and prescribing. It is not a medical device."
 SUFFIXES = (".csv", ".parquet", ".json")
 
 
 def check_suffix(path: Path) -> None:
+    """Refuses a path whose format we cannot write."""
     if path.suffix.lower() not in SUFFIXES:
         raise UserError(f"The output must end in {', '.join(SUFFIXES)}, unlike {path}.")
 
 
 def write_tables(path: Path, frames: Iterable[pd.DataFrame]) -> None:
+    """Writes the tables as one file, in the format of its suffix."""
     check_suffix(path)
     with atomic_file(path) as partial:
         if path.suffix.lower() == ".json":
@@ -45,7 +43,7 @@ def write_tables(path: Path, frames: Iterable[pd.DataFrame]) -> None:
 
 
 def write_explanations(
-    explanations: Sequence["Explanation"], predictions: Path | None, workdir: Path
+    explanations: Sequence[Explanation], predictions: Path | None, workdir: Path
 ) -> Path:
     """Each patient's page and all causes, beside the file of predictions if there is one."""
     if predictions:

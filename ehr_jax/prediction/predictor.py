@@ -1,62 +1,87 @@
 """Ranked labels for new patients, as a table."""
 
 from collections.abc import Iterator
+from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from ehr_jax.cohort.visits import Visits
 from ehr_jax.errors import UserError
-from ehr_jax.metrics.labels import ranking
-from ehr_jax.prediction.engine import Engine
-from ehr_jax.prediction.patients import Patients
-from ehr_jax.readers.records import KINDS
-from ehr_jax.storage.checkpoint import Checkpoint
-from ehr_jax.task import Examples, Limits, Scores
+from ehr_jax.metrics.labels import Scores, ranking
+from ehr_jax.model import Heatmap
+from ehr_jax.prediction.patients import NewPatients
+from ehr_jax.task import Examples
 from ehr_jax.terminology.names import code_name
+from ehr_jax.training.scoring import Chunk, Scorer, new_chunks
+from ehr_jax.training.states import TrainedModel
 
 NO_KNOWN_CODE = "no known code"
 
 
 class Predictor:
-    """One way of asking a run: one seed or their mean, raw or calibrated."""
+    """A trained model kept ready to answer, with one of its seeds or with their mean.
 
-    def __init__(self, run: Checkpoint, engine: Engine, seed: int | None, raw: bool) -> None:
-        assert run.decisions
-        trained = run.config.seeds
-        if seed is not None and seed not in trained:
-            raise UserError(f"This run has no seed {seed}. Its seeds are {list(trained)}.")
-        self.run, self.engine, self._raw = run, engine, raw
-        self.seeds = range(len(trained)) if seed is None else [trained.index(seed)]
-        decisions = run.decisions
-        self._decision = decisions.ensemble if seed is None else decisions.seeds[self.seeds[0]]
+    Attributes:
+        seeds: The seeds whose scores are averaged.
+    """
 
-    def questions(self, visits: Visits) -> Examples:
-        return self.run.config.spec.task.questions(visits, self.run.config.cohort)
+    def __init__(self, trained: TrainedModel, scorer: Scorer, seed: int | None) -> None:
+        self.trained, self.seeds, self._scorer = trained, trained.config.seeds, scorer
+        params, self._fitted = trained.params, trained.ensemble
+        if seed is not None:
+            if seed not in self.seeds:
+                raise UserError(f"This run has no seed {seed}. Its seeds are {list(self.seeds)}.")
+            place, self.seeds = self.seeds.index(seed), (seed,)
+            params = jax.tree.map(lambda leaf: leaf[place : place + 1], params)
+            self._fitted = trained.seeds[place]
+        self._members = scorer.load(params)
 
-    def probabilities(self, visits: Visits) -> Scores:
-        return self._shown(self.engine.scores(self.questions(visits), self.seeds).mean(axis=0))
+    def probabilities(self, visits: Visits, raw: bool) -> Scores:
+        """Each patient's probability of each label."""
+        scores = [self._scores(chunk) for chunk in self._chunks(visits)]
+        return self._shown(np.concatenate(scores), raw)
 
-    def _shown(self, scores: np.ndarray, labels: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return scores.astype(float) if self._raw else self._decision.calibrate(scores, labels)
+    def heatmaps(self, patient: Visits) -> list[Heatmap]:
+        """The model's inner quantities for one patient."""
+        return self._scorer.heatmaps(self._members, next(self._chunks(patient)))
 
-    def tables(self, patients: Patients, top_k: int, limits: Limits) -> Iterator[pd.DataFrame]:
-        """The answer, a bounded number of patients at a time."""
+    def tables(
+        self, patients: NewPatients, top_k: int, raw: bool, request: Any
+    ) -> Iterator[pd.DataFrame]:
+        """The answer, a bounded number of patients at a time. `request` is the task's."""
         if top_k < 1:
             raise UserError(f"top_k must be 1 or more, not {top_k}.")
-        everyone = self.questions(patients.visits)
-        for members, scores in self.engine.stream(everyone, self.seeds):
-            some = patients.select(members)
-            questions = everyone if some is patients else self.questions(some.visits)
-            yield self._table(some, questions, scores.mean(axis=0), top_k, limits)
+        for chunk in self._chunks(patients.visits):
+            record = patients.select(chunk.patients).record
+            yield self._table(record, chunk.examples, self._scores(chunk), top_k, raw, request)
+
+    def _chunks(self, visits: Visits) -> Iterator[Chunk]:
+        config = self.trained.config
+        return new_chunks(config, self.trained.task.questions(visits, config.cohort))
+
+    def _scores(self, chunk: Chunk) -> Scores:
+        return self._scorer(self._members, chunk).mean(axis=0)
+
+    def _shown(
+        self, scores: np.ndarray, raw: bool, labels: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        return scores.astype(float) if raw else self._fitted.calibration(scores, labels)
 
     def _table(
-        self, patients: Patients, questions: Examples, scores: Scores, top_k: int, limits: Limits
+        self,
+        record: Visits,
+        questions: Examples,
+        scores: Scores,
+        top_k: int,
+        raw: bool,
+        request: Any,
     ) -> pd.DataFrame:
-        task, inputs = self.run.config.spec.task, questions.inputs
-        answered = inputs.patient_sums(np.sum([inputs.sizes(kind) for kind in KINDS], axis=0)) > 0
-        margins = np.where(answered[:, None], self._decision.margins(scores), -1)
-        advice = task.advise(patients.source, questions, margins, self.run.interactions, limits)
+        task, inputs = self.trained.task, questions.inputs
+        answered = inputs.patient_sums(inputs.sizes(*inputs.codes)) > 0
+        known = np.where(answered[:, None], scores, np.nan)
+        advice = task.advise(record, questions, known, self._fitted.decoder, request)
         if not advice.allowed.any():
             raise UserError("Every label of this run is avoided. Avoid fewer.")
         order = ranking(np.where(advice.allowed, scores, -1))[:, : advice.allowed.sum()]
@@ -78,7 +103,7 @@ class Predictor:
             "rank": pd.arrays.IntegerArray(place + 1, blank),
             "code": text(codes, label_of_row),
             "name": text([code_name(task.label_kind, code) for code in codes], label_of_row),
-            "probability": np.where(blank, np.nan, self._shown(scores[patient, label], label)),
+            "probability": np.where(blank, np.nan, self._shown(scores[patient, label], raw, label)),
             **{name: values[patient, label] for name, values in advice.columns.items()},
             "flag": text(["", NO_KNOWN_CODE], blank.astype(int)),
         }

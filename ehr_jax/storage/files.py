@@ -1,6 +1,7 @@
 """Private folders and atomic writes, on a disk or in a bucket: we store patient-level data."""
 
 import contextlib
+import hashlib
 import json
 import os
 import re
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import cast
 
 import platformdirs
+lazy import fsspec
+lazy from etils import epath
 
 from ehr_jax.errors import UserError, first_line
 
@@ -26,9 +29,6 @@ def locate(folder: str | os.PathLike) -> Path:
         raise UserError(
             f"A workdir is a folder or gs://BUCKET/FOLDER, given as text, not {text!r}."
         )
-    import fsspec  # These are slow to import, and most commands never need them.
-    from etils import epath
-
     # By default gcsfs keeps a listing for ever, and so misses what other processes write.
     fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
     bucket = epath.Path(_BUCKET + text.split("/")[2])
@@ -44,6 +44,7 @@ def locate(folder: str | os.PathLike) -> Path:
 
 
 def in_bucket(path: Path) -> bool:
+    """Whether the path is in Cloud Storage."""
     return os.fspath(path).startswith(_BUCKET)
 
 
@@ -81,14 +82,14 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 
 def remove_partial_files(path: Path) -> None:
-    """What killed writers of `path` left. The caller must hold the lock that keeps others out."""
+    """Deletes what killed writers of `path` left. The caller must hold the folder's lock."""
     for partial in path.parent.glob(f"{_PARTIAL}*-{path.name}"):
         partial.unlink()
 
 
 @contextlib.contextmanager
 def naming_failures(path: Path) -> Iterator[None]:
-    """A write that fails, as on a full disk, does not say which file it was."""
+    """Adds the path to an `OSError` that names no file, as that of a full disk does not."""
     try:
         yield
     except OSError as error:
@@ -98,9 +99,16 @@ def naming_failures(path: Path) -> Iterator[None]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Writes a private file, whole or not at all."""
     with atomic_file(path) as partial:
         partial.write_bytes(content)
 
 
 def write_json(path: Path, content: object) -> None:
+    """Writes a private JSON file, whole or not at all."""
     write_bytes(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def sha256(path: str) -> str:
+    """The hash of a local file's content."""
+    return hashlib.sha256(Path(path).expanduser().read_bytes()).hexdigest()

@@ -14,13 +14,13 @@ MEMBERS = "members"
 
 
 def mesh(members: int) -> Mesh:
-    """Members need no communication, so they are spread as widely as they divide evenly."""
+    """The mesh for this many members, which are spread as widely as they divide evenly."""
     devices = np.reshape(jax.devices(), (math.gcd(members, jax.device_count()), -1))
     return Mesh(devices, (MEMBERS, DATA), axis_types=(AxisType.Auto,) * 2)
 
 
 def place(tree: PyTree, mesh: Mesh, *axes: str) -> PyTree:
-    """Every host has the same NumPy arrays, and gives its devices their parts."""
+    """Shards the leading axes over these mesh axes. Every host must pass the same arrays."""
     sharding = NamedSharding(mesh, PartitionSpec(*axes))
 
     def put(leaf: np.ndarray | jax.Array) -> jax.Array:
@@ -33,6 +33,7 @@ def place(tree: PyTree, mesh: Mesh, *axes: str) -> PyTree:
 
 
 def everywhere(tree: PyTree) -> PyTree:
+    """A whole copy on every device."""
     return jax.device_put(tree) if jax.device_count() == 1 else place(tree, mesh(1))
 
 
@@ -47,7 +48,7 @@ def split_rows(batch: PyTree) -> PyTree:
 
 
 def fetch(tree: PyTree) -> PyTree:
-    """As NumPy arrays, whole on every host."""
+    """The tree as NumPy arrays, whole on every host."""
     if jax.process_count() == 1:
         return jax.device_get(tree)
     return jax.tree.map(

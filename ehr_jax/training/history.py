@@ -1,20 +1,21 @@
 """How training has gone, and whether it should go on."""
 
 import dataclasses
+from typing import Self
 
 import numpy as np
 
-from ehr_jax.config.run import TrainingConfig
+from ehr_jax.config.training import TrainingConfig
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class History:
-    """A member's curves end at the epoch where it stopped.
+    """Each member's learning curves, which end at the epoch where it stopped.
 
     Attributes:
-        steps: The steps taken by the end of each epoch.
         loss: For each member, each epoch's mean training loss; empty without gradient descent.
         validation: For each member, each epoch's selection metric.
+        steps: The steps taken by the end of each epoch.
         train_s: Time in steps and batching, without compilation, validation or checkpoints.
     """
 
@@ -26,12 +27,23 @@ class History:
 
     @property
     def epochs(self) -> int:
+        """How many epochs are done."""
         return len(self.steps)
 
     @property
     def best_epochs(self) -> list[int]:
-        """Counted from 1. Ties go to the earliest."""
+        """Each member's best epoch, counted from 1. Ties go to the earliest."""
         return [int(np.argmax(curve)) + 1 for curve in self.validation]
+
+    def with_time(self, train_s: float = 0.0, compile_s: float = 0.0) -> Self:
+        """The history with these seconds added."""
+        train_s, compile_s = self.train_s + train_s, self.compile_s + compile_s
+        return dataclasses.replace(self, train_s=train_s, compile_s=compile_s)
+
+    def of_members(self, members: range) -> Self:
+        """The curves of these members alone."""
+        own = slice(members.start, members.stop)
+        return dataclasses.replace(self, loss=self.loss[own], validation=self.validation[own])
 
     def running(self, config: TrainingConfig) -> list[int]:
         """The indices of the members that have not stopped."""

@@ -1,75 +1,131 @@
-"""Scores examples with trained parameters."""
+"""Scores examples with trained parameters, a bounded chunk of patients at a time."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, PyTree
+from jaxtyping import Bool, Float, Int, PyTree
 
-from ehr_jax.cohort.visits import Vocabularies
-from ehr_jax.config.run import OPTIMIZER_KNOBS, RunConfig
-from ehr_jax.model import Model
+from ehr_jax.batching.packer import PatientIndices
+from ehr_jax.config.run import RunConfig
+from ehr_jax.config.training import OPTIMIZER_SETTINGS
+from ehr_jax.model import Batcher, Heatmap, Model
 from ehr_jax.task import Examples
 from ehr_jax.training import devices, steps
 from ehr_jax.training.seeds import OverSeeds, groups, part
 
+type SeedScores = Float[np.ndarray, "seeds examples labels"]
+# A chunk has about this many examples at most, and about this many scores for each seed.
+CHUNK_EXAMPLES, _CHUNK_SCORES = 8192, 2**23
+# Up to here, compiling shapes that fit the input would cost more than padding to standard ones.
+_MANY_VISITS = 20_000
 
-def build_model(config: RunConfig, vocabularies: Vocabularies) -> Model:
-    sizes = {kind: len(codes) for kind, codes in vocabularies.items()}
-    return config.spec.module(config.model, sizes, config.spec.task.label_kind)
+
+class Chunk(NamedTuple):
+    """Some whole patients, ready to be scored.
+
+    Attributes:
+        patients: Their indices among all the patients.
+        examples: Their examples alone.
+        batches: Each batch, and which of those examples is in each of its slots; -1 for none.
+    """
+
+    patients: PatientIndices
+    examples: Examples
+    batches: list[tuple[PyTree, Int[np.ndarray, " slots"]]]
+
+
+def fitted_chunks(
+    batcher: Batcher, examples: Examples, chosen: Bool[np.ndarray, " patients"]
+) -> Iterator[Chunk]:
+    """The chosen patients in order, in the shapes of a batcher that was made for all `examples`."""
+    for patients in _cut(examples, chosen):
+        place = patients[examples.patient].cumsum() - 1
+        batches = (batcher.batch(*planned) for planned in batcher.packer.plan(patients))
+        renumbered = [(batch, np.where(slots >= 0, place[slots], -1)) for batch, slots in batches]
+        yield Chunk(np.flatnonzero(patients), examples.of_patients(patients), renumbered)
+
+
+def new_chunks(config: RunConfig, examples: Examples) -> Iterator[Chunk]:
+    """All of some new patients in order. A small input gets shapes that other inputs share."""
+    batch_size = config.training.batch_size or 1024
+    everyone = np.ones(len(examples.inputs.lengths), bool)
+    # Standard shapes have room for one example a patient, not for every prefix of a history.
+    if len(examples.inputs) > _MANY_VISITS or len(examples) > len(everyone):
+        yield from fitted_chunks(config.spec.batcher(examples, batch_size), examples, everyone)
+        return
+    for patients in _cut(examples, everyone):
+        own = examples.of_patients(patients)
+        batcher = config.spec.batcher(own, batch_size)
+        batches = [batcher.batch(*planned) for planned in batcher.packer.standard_plan()]
+        yield Chunk(np.flatnonzero(patients), own, batches)
+
+
+def _cut(
+    examples: Examples, chosen: Bool[np.ndarray, " patients"]
+) -> Iterator[Bool[np.ndarray, " patients"]]:
+    sizes = np.bincount(examples.patient, minlength=len(chosen)) * chosen
+    most = min(CHUNK_EXAMPLES, max(_CHUNK_SCORES // len(examples.labels), 1))
+    chunk = (sizes.cumsum() - sizes) // most
+    return (chosen & (chunk == number) for number in np.unique(chunk[chosen]))
 
 
 class Scorer:
-    """Scores any of some examples' patients. All share batch shapes, and so compilations."""
+    """Runs a model on chunks, and compiles once for each shape of batch.
 
-    def __init__(self, config: RunConfig, priors: PyTree, examples: Examples) -> None:
-        model = build_model(config, examples.inputs.vocabularies)
-        self._priors, self._examples = devices.everywhere(priors), examples
-        self._batcher = config.spec.batcher(examples, config.training.batch_size)
-        self._context = OverSeeds(functools.partial(steps.context, model))
-        self._probabilities = OverSeeds(functools.partial(steps.probabilities, model))
-        self._latest: tuple[bytes, list] = b"", []
+    Args:
+        local: Run the seeds in turn on one device. Any choice of seeds is then as quick to start,
+            and a host can score alone.
+    """
+
+    def __init__(self, model: Model, priors: PyTree, *, local: bool = False) -> None:
+        self._model, self._local = model, local or jax.device_count() == 1
+        self._priors = jax.device_put(priors) if self._local else devices.everywhere(priors)
+        self._in_turn = local
+        self._context, self._probabilities, self._intermediates = (
+            OverSeeds(functools.partial(function, model), local=local)
+            for function in (steps.context, steps.probabilities, steps.intermediates)
+        )
 
     @property
     def compile_s(self) -> float:
+        """The seconds spent compiling so far."""
         return self._context.compile_s + self._probabilities.compile_s
 
-    def __call__(
-        self,
-        params: PyTree,
-        patients: Bool[np.ndarray, " patients"],
-        knobs: steps.Knobs | None = None,
-    ) -> Float[np.ndarray, "seeds examples labels"]:
-        """Probabilities for these patients' examples, in order."""
-        knobs = {
-            name: value for name, value in (knobs or {}).items() if name not in OPTIMIZER_KNOBS
-        }
-        batches, scores = self._batches(patients), []
-        for group in groups(len(jax.tree.leaves(params)[0])):
-            own = part((params, knobs), group)
-            own = jax.device_put(own) if jax.device_count() == 1 else own
-            ready = steps.Ready(own[0], own[1], self._context(own, self._priors))
-            results = [(slots, self._probabilities(ready, inputs)) for inputs, slots in batches]
-            scores.append(collect(devices.fetch(results), patients[self._examples.patient]))
-        return np.concatenate(scores)
+    def load(
+        self, params: PyTree, hyperparameters: steps.Hyperparameters = frozendict()
+    ) -> list[steps.Ready]:
+        """Each group of members with its context. The arguments have a leading axis of members."""
+        traced = {k: values for k, values in hyperparameters.items() if k not in OPTIMIZER_SETTINGS}
+        ready = []
+        for group in groups(len(jax.tree.leaves(params)[0]), apart=self._in_turn):
+            own = part((params, traced), group)
+            own = jax.device_put(own) if self._local else own
+            ready.append(steps.Ready(own[0], own[1], self._context(own, self._priors)))
+        return ready
 
-    def _batches(self, patients: Bool[np.ndarray, " patients"]) -> list[tuple[PyTree, np.ndarray]]:
-        """The latest are kept, since validation asks for them in every epoch."""
-        if self._latest[0] != patients.tobytes():
-            plan = self._batcher.packer.plan(patients)
-            self._latest = patients.tobytes(), [self._batcher.batch(*planned) for planned in plan]
-        return self._latest[1]
+    def __call__(self, members: Sequence[steps.Ready], chunk: Chunk) -> SeedScores:
+        """Each member's raw probabilities for the chunk's examples, in order."""
+        results = [
+            [self._probabilities(own, batch) for own in members] for batch, _ in chunk.batches
+        ]
+        slots = np.concatenate([slots for _, slots in chunk.batches])
+        scores = np.hstack([np.concatenate(by_group) for by_group in devices.fetch(results)])
+        return scores[:, slots.argsort()[np.count_nonzero(slots < 0) :]]
 
-
-def collect(
-    results: Sequence[tuple[np.ndarray, Any]], wanted: Bool[np.ndarray, " all_examples"]
-) -> Float[np.ndarray, "seeds examples labels"]:
-    """The wanted examples' scores in order, from each batch's slots and its scores by seed."""
-    place = wanted.cumsum() - 1
-    seeds, _, labels = np.asarray(results[0][1]).shape
-    scores = np.empty((seeds, wanted.sum(), labels), np.float32)
-    for slots, batch_scores in results:
-        scores[:, place[slots[slots >= 0]]] = np.asarray(batch_scores)[:, slots >= 0]
-    return scores
+    def heatmaps(self, members: Sequence[steps.Ready], chunk: Chunk) -> list[Heatmap]:
+        """The model's heatmaps for a chunk of one patient, averaged over members taken in turn."""
+        if self._model.heatmaps is Model.heatmaps:
+            return []
+        ((batch, _),) = chunk.batches
+        sown = (devices.fetch(self._intermediates(own, batch)) for own in members)
+        per_seed = [
+            self._model.heatmaps(jax.tree.map(lambda leaf: leaf[0], own), batch, chunk.examples)
+            for own in sown
+        ]
+        return [
+            same[0]._replace(values=np.mean([heatmap.values for heatmap in same], axis=0))
+            for same in zip(*per_seed, strict=True)
+        ]

@@ -20,17 +20,21 @@ _MOST_AT_ONCE = 8
 
 
 def takes_turns() -> bool:
-    """On one CPU, members train sooner apart than mapped, and a stopped one costs nothing."""
+    """Whether members run apart, not mapped.
+
+    On one CPU they train sooner that way, and a stopped one costs nothing.
+    """
     return jax.default_backend() == "cpu" and jax.device_count() == 1
 
 
-def groups(members: int) -> list[range]:
-    """The members that are mapped together."""
-    size = 1 if takes_turns() else members
+def groups(members: int, *, apart: bool = False) -> list[range]:
+    """The members that are mapped together. With `apart`, each is alone."""
+    size = 1 if apart or takes_turns() else members
     return [range(start, start + size) for start in range(0, members, size)]
 
 
 def part(tree: PyTree, group: range) -> PyTree:
+    """A group's share of a tree with a leading axis of members."""
     return jax.tree.map(
         lambda leaf: leaf if len(leaf) == len(group) else leaf[group.start : group.stop], tree
     )
@@ -40,13 +44,23 @@ class OverSeeds:
     """`function(per_seed, *shared)`, jitted, where `per_seed` gains a leading axis of seeds.
 
     Seeds are vmapped in the largest groups that memory allows. Results do not depend on that.
+
+    Args:
+        donate: Whether a call may overwrite `per_seed`.
+        once: Whether it runs too seldom to repay the compiler's optimisations.
+        local: Whether to keep to one device, so that a host can call it alone.
     """
 
     def __init__(
-        self, function: Callable[..., PyTree], *, donate: bool = False, once: bool = False
+        self,
+        function: Callable[..., PyTree],
+        *,
+        donate: bool = False,
+        once: bool = False,
+        local: bool = False,
     ) -> None:
         self._function, self._donated = function, (0,) if donate else ()
-        # What runs once does not repay the CPU compiler's optimisations.
+        self._local = local
         hasty = once and jax.default_backend() == "cpu"
         self._options: dict[str, Any] = {"xla_backend_optimization_level": 0} if hasty else {}
         self._compiled: dict[tuple, Any] = {}
@@ -55,14 +69,14 @@ class OverSeeds:
 
     def __call__(self, per_seed: PyTree, *shared: PyTree) -> PyTree:
         mesh = None
-        if jax.device_count() > 1:
+        if jax.device_count() > 1 and not self._local:
             mesh = devices.mesh(len(jax.tree.leaves(per_seed)[0]))
             per_seed = devices.place(per_seed, mesh, devices.MEMBERS)
             shared = devices.place(shared, mesh)
         return self._executable(mesh, per_seed, shared)(per_seed, *shared)
 
     def each(self, parts: Sequence[PyTree], *shared: PyTree) -> list[PyTree]:
-        """Of several groups that take turns, as many at once as cores and memory allow.
+        """Calls it on each group, on as many at once as cores and memory allow.
 
         XLA runs one thread's calls in order, and most of a small step on one core.
         """

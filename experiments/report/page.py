@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jinja2
 
-from ehr_jax.prediction.output import NOTICE
+from ehr_jax.prediction import NOTICE
 from ehr_jax.storage.files import write_bytes
 from experiments.report import charts, provenance, sections
 from experiments.report.blocks import Section, Table

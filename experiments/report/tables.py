@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ehr_jax.evaluation.subgroups import FEWEST_PATIENTS, RECALLED_LABELS
+from ehr_jax.evaluation.subgroups import FEWEST_PATIENTS
 from ehr_jax.metrics.statistics import DRAWS, LEVEL, difference, holm
 from experiments.report.blocks import MISSING, Table, percent, title_of
 from experiments.report.entries import Entry
@@ -136,7 +136,7 @@ def subgroups(name: str, entries: Sequence[Entry]) -> list[Table]:
     """A table for each way to divide the test set. Only runs on the first one's targets appear."""
     entries = [entry for entry in entries if entry.shares(entries[0], "targets")]
     first, made = entries[0], []
-    listed = "recommended" if "ddi_rate" in first.headline else f"in the top {RECALLED_LABELS}"
+    listed = "recommended" if "ddi_rate" in first.headline else "in the top 10"
     for by in dict.fromkeys(group["by"] for group in first.subgroups):
         groups = [group for group in first.subgroups if group["by"] == by]
         if not any(group["patients"] for group in groups):

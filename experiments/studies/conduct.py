@@ -5,10 +5,12 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from ehr_jax.api import train_in
+from ehr_jax.cohort.cache import load_cohort
 from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import UserError
 from ehr_jax.storage import workdir
-from ehr_jax.training import experiment
+from ehr_jax.training import ownership
 from experiments.report import page
 from experiments.report.entries import Entry, Findings, notices
 from experiments.studies.grid import search
@@ -47,7 +49,7 @@ def _check(jobs: list[Job], folder: Path) -> None:
     if (folder / workdir.CONFIG).exists():
         raise UserError(f"{folder} holds a single run. Choose another --workdir.")
     for job in jobs:
-        workdir.check(folder / RUNS / job.folder, job.config)
+        ownership.check(folder / RUNS / job.folder, job.config)
     if error := attempt(_read, jobs[0].config).error:
         raise UserError(error)
 
@@ -58,6 +60,7 @@ class _Runner:
         self._errors: dict[str, str] = {}
 
     def findings(self, study: Study) -> Findings:
+        """Trains the study's runs, or for a grid its winner."""
         jobs, validation = study.jobs, {}
         if study.kind == "grid":
             outcomes = search(study, self._folder / GRID)
@@ -84,12 +87,13 @@ def _read(config: RunConfig) -> None:
     if jax.process_count() > 1:
         raise UserError("`compare` and `study` run on one host. On several, use `train`.")
     with Activity("Reading records"):
-        cohort, _ = experiment.load_data(config)
+        config.spec.task.with_knowledge(config.ddi_file)
+        cohort = load_cohort(config.source, config.cohort)
     show_cohort(cohort)
 
 
 def _train(config: RunConfig, folder: Path) -> None:
     with LoggingObserver(brief=True) as observer:
-        metrics = experiment.run(config, folder, observer)
+        metrics = train_in(folder, config, observer)
     scores = (f"{name} {metrics['test'][name]['mean']:.4f}" for name in config.spec.task.headline)
     print(f"Test{', LEAKY' if config.leak else ''}: {', '.join(scores)}", flush=True)

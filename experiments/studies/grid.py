@@ -5,13 +5,10 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from ehr_jax.cohort.split import TRAIN
 from ehr_jax.config.run import RunConfig
 from ehr_jax.storage.files import write_json
-from ehr_jax.training.experiment import Experiment, fingerprints, load_data
-from ehr_jax.training.trainer import Trainer
+from ehr_jax.training.fit import fit
+from ehr_jax.training.prepare import prepare
 from experiments.studies.isolation import Outcome, attempt
 from experiments.studies.plans import Job, Study
 from experiments.ui.console import ConsoleObserver
@@ -19,15 +16,15 @@ from experiments.ui.console import ConsoleObserver
 
 def search(study: Study, folder: Path) -> dict[str, Outcome]:
     """Each point's best validation score for each seed, by its label."""
-    knobs = [key for key in study.varied if key in study.jobs[0].config.knobs]
+    traced = [key for key in study.varied if key in study.jobs[0].config.hyperparameters]
     groups: dict[tuple, list[Job]] = {}
     for job in study.jobs:
-        shapes = tuple(job.config.settings[key] for key in study.varied if key not in knobs)
+        shapes = tuple(job.config.settings[key] for key in study.varied if key not in traced)
         groups.setdefault(shapes, []).append(job)
 
     def together(jobs: Sequence[Job]) -> dict[str, Outcome]:
         print(f"Validating {'; '.join(job.label for job in jobs)}", flush=True)
-        points = [{key: job.config.settings[key] for key in knobs} for job in jobs]
+        points = [{key: job.config.settings[key] for key in traced} for job in jobs]
         scores, error = attempt(_validate, jobs[0].config, points, folder)
         if not error:
             return {job.label: Outcome(own) for job, own in zip(jobs, scores, strict=True)}
@@ -44,23 +41,18 @@ def search(study: Study, folder: Path) -> dict[str, Outcome]:
 def _validate(
     config: RunConfig, points: Sequence[Mapping[str, float]], folder: Path
 ) -> list[list[float]]:
-    data = load_data(config)
-    shared = config.spec.name, config.seeds, fingerprints(config, *data)
+    prepared = prepare(config)
+    shared = config.spec.name, config.seeds, prepared.fingerprints
 
     def path_of(point: Mapping[str, float]) -> Path:
-        identity = repr((shared, config.settings | dict(point)))
+        identity = repr((config.with_settings(point).departures(), shared))
         return folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json"
 
     if missing := [point for point in points if not path_of(point).exists()]:
-        experiment = Experiment(config, *data)
-        trainer = Trainer(config, experiment.priors, experiment.parts[TRAIN], missing)
         with ConsoleObserver() as observer:
             observer.started(config, folder)
-            progress = trainer.start()
-            for _ in trainer.epochs(progress, experiment.validate):
-                observer.epoch_done(progress.history)
-        best = np.reshape([max(curve) for curve in progress.history.validation], (len(missing), -1))
-        for point, scores in zip(missing, best, strict=True):
-            content = {"settings": config.settings | dict(point), "validation": scores.tolist()}
-            write_json(path_of(point), content)
+            models = fit(prepared, missing, observer=observer)
+        for point, trained in zip(missing, models, strict=True):
+            best = [max(curve) for curve in trained.history.validation]
+            write_json(path_of(point), {"settings": trained.config.settings, "validation": best})
     return [json.loads(path_of(point).read_text())["validation"] for point in points]

@@ -1,6 +1,6 @@
 """Shows a run in a terminal, or as plain lines in a log."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,12 +10,11 @@ from rich.table import Table
 
 from ehr_jax.cohort.build import Cohort
 from ehr_jax.config.run import RunConfig
-from ehr_jax.prediction.output import NOTICE
+from ehr_jax.prediction import NOTICE
 from ehr_jax.readers.records import SPLITS
-from ehr_jax.task import Examples
-from ehr_jax.terminology.interactions import Interactions
-from ehr_jax.training.experiment import Observer
 from ehr_jax.training.history import History
+from ehr_jax.training.observer import Observer
+from ehr_jax.training.prepare import Prepared
 from experiments.report import blocks
 from experiments.report.entries import notices
 from experiments.ui.progress import Activity, plain_console
@@ -25,7 +24,7 @@ _LONG_EPOCH_S = 30
 
 
 class ConsoleObserver(Observer):
-    """`brief` leaves out the cohort, which a study shows once."""
+    """Prints a run's progress. `brief` leaves out the cohort, which a study shows once."""
 
     def __init__(self, *, brief: bool = False) -> None:
         self._activity, self._brief = Activity("Reading records"), brief
@@ -46,12 +45,12 @@ class ConsoleObserver(Observer):
             self._quicker = " With --variant=linear, time grows only in step with the data."
         self._most_epochs = config.training.epochs
 
-    def prepared(self, cohort: Cohort, parts: Sequence[Examples], ddi: Interactions) -> None:
+    def prepared(self, prepared: Prepared) -> None:
         self._activity.update("Compiling, and the first epoch")
         if self._brief:
             return
-        say = self._console.print
-        show_cohort(cohort)
+        say, parts = self._console.print, prepared.parts
+        show_cohort(prepared.cohort)
         if len(parts[0].labels) <= _LISTED_LABELS:
             say(f"Labels: {' '.join(parts[0].labels)}")
         for name, part in zip(SPLITS, parts, strict=True):
@@ -59,9 +58,8 @@ class ConsoleObserver(Observer):
                 f"{name.capitalize()}: {len(part.inputs.lengths):,} patients; "
                 f"{part.scored.sum():,} targets scored, {(~part.scored).sum():,} left out."
             )
-        if ddi.unmapped:
-            examples = ", ".join(list(ddi.unmapped)[:5])
-            say(f"{len(ddi.unmapped):,} drugs of --ddi_file have no ATC code, such as {examples}.")
+        for warning in prepared.task.warnings:
+            say(warning)
 
     def resumed(self, history: History) -> None:
         self._console.print(f"Resuming after epoch {history.epochs}.")
@@ -86,6 +84,7 @@ class ConsoleObserver(Observer):
 
 
 def show_results(summary: Mapping[str, Any]) -> None:
+    """Prints the content of a `metrics.json`."""
     say = plain_console().print
     several = len(summary["seeds"]) > 1
     ensemble = {"ensemble": summary["ensemble"]} if several else {}
@@ -122,6 +121,7 @@ def show_results(summary: Mapping[str, Any]) -> None:
 
 
 def show_table(table: blocks.Table) -> None:
+    """Prints one of the report's tables."""
     shown, console = _table(*table.header), plain_console()
     for row in table.rows:
         shown.add_row(*row)
@@ -130,6 +130,7 @@ def show_table(table: blocks.Table) -> None:
 
 
 def show_cohort(cohort: Cohort) -> None:
+    """Prints what each filter left, and how much of the source the vocabularies cover."""
     say = plain_console().print
     funnel = _table("Filter", "Patients", "Visits")
     for stage in cohort.funnel:

@@ -4,6 +4,7 @@ import pandas as pd
 
 
 def show_predictions(table: pd.DataFrame) -> None:
+    """Prints each patient's labels, with the notes on them."""
     for patient_id, rows in table.groupby("patient_id", sort=False):
         print(f"\nPatient {printable(patient_id)}")
         for row in rows.to_dict("records"):

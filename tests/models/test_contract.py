@@ -8,12 +8,11 @@ import pandas as pd
 import pytest
 
 import ehr_jax
-from ehr_jax.prediction.engine import Engine
 from ehr_jax.registry import models
 from ehr_jax.task import Examples
 from ehr_jax.training import steps
-from ehr_jax.training.experiment import Experiment
-from ehr_jax.training.scoring import build_model
+from ehr_jax.training.prepare import prepare
+from ehr_jax.training.scoring import Scorer, new_chunks
 from tests.invented import DIAGNOSES, DRUGS, PROCEDURES, cohort_of, hospital, small
 
 FRAME = hospital(150)
@@ -62,7 +61,7 @@ def rows_of(cohort, patients):
 
 def with_other_targets(rows, task):
     """What these rows' last visits hold, and the task may not see, is changed."""
-    if task.recommends:
+    if task.name == "medication":
         return recoded(rows & IN_LAST_VISIT & (FRAME["kind"] == "medication"))
     later = FRAME["time"].mask(rows & IN_LAST_VISIT, "2030-06-01")
     return recoded(rows & IN_LAST_VISIT).assign(time=later)
@@ -77,7 +76,9 @@ class Case:
         self.key = key
         self.cohort = self.cohort_of(FRAME)
         self.test = self.test_part(self.cohort)
-        self.engine = Engine(self.run.checkpoint)
+        self.model = self.config.module(self.cohort.visits.vocabularies)
+        self.scorer = Scorer(self.model, self.run.checkpoint.priors, local=True)
+        self.members = self.scorer.load(self.run.checkpoint.params)
         self.scores = self.score(self.test)
 
     def cohort_of(self, frame):
@@ -91,7 +92,7 @@ class Case:
         copies = examples.inputs.of_patients(examples.patient)
         known = copies.position <= examples.inputs.position[examples.rows][copies.patient]
         questions = Examples.newest(copies.keep(known), examples.label_kind)
-        return self.engine.scores(questions, [0])[0]
+        return self.scorer(self.members, next(new_chunks(self.config, questions)))[0]
 
 
 @pytest.fixture(
@@ -132,7 +133,7 @@ def test_held_out_patients_change_no_prior(case):
     cohort = case.cohort_of(recoded(rows_of(case.cohort, case.cohort.split > 0)))
     saved = case.run.checkpoint
     assert cohort.visits.vocabularies == case.cohort.visits.vocabularies
-    priors = Experiment(case.config, cohort, saved.interactions).priors
+    priors = prepare(case.config, cohort).priors
     np.testing.assert_equal(jax.tree.leaves(priors), jax.tree.leaves(saved.priors))
 
 
@@ -150,19 +151,20 @@ def test_held_out_patients_change_no_parameter_and_no_other_score(tmp_path):
     assert moved[old.index[own]].max() < 1e-5 < moved[old.index[~own]].max()
 
 
-def test_training_lowers_for_accelerators_with_its_knobs_traced(case):
+def test_training_lowers_for_accelerators_with_its_hyperparameters_traced(case):
     config, saved = case.config, case.run.checkpoint
     if config.spec.fit:
         pytest.skip("it takes no gradient steps")
     batcher = config.spec.batcher(case.test, 0)
     batch, slots = batcher.batch(*batcher.packer.standard_plan()[0])
     lesson = ehr_jax.Lesson(case.test.truth[slots], slots >= 0, np.int32(0))
-    model = build_model(config, saved.lexicon.vocabularies)
-    member = steps.Member(np.zeros(1, np.int32), dict.fromkeys(config.knobs, np.ones(1, "f4")))
+    member = steps.Member(
+        np.zeros(1, np.int32), dict.fromkeys(config.hyperparameters, np.ones(1, "f4"))
+    )
     state = jax.eval_shape(
         jax.vmap(functools.partial(steps.restart, config.training)), saved.params
     )
-    step = functools.partial(steps.train_step, model, config.training, "loss")
+    step = functools.partial(steps.train_step, case.model, config.training, "loss")
     mapped = jax.jit(jax.vmap(step, in_axes=(0, None, None, None, None)))
     export = jax.export.export(mapped, platforms=["tpu", "cuda"])
     exported = export((member, state), np.int32(0), saved.priors, batch, lesson)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from csrec_jax.csrec_plus import soft_ddi_rate
+from ehr_jax.metrics.decoding import margins
 from ehr_jax.model import Lesson
-from ehr_jax.training.decisions import Decision
 from ehr_jax.training.steps import tuned
 from tests.invented import Untrained
 
@@ -20,7 +20,7 @@ def test_decoded_set_has_the_best_expected_jaccard_of_all_sets(seed):
     jaccards = (sets[:, None] & sets).sum(axis=2) / (sets[:, None] | sets).sum(axis=2)
     chances = np.where(sets, scores[:, None], 1 - scores[:, None]).prod(axis=2)
     best = sets[(chances @ jaccards).argmax(axis=1)]
-    np.testing.assert_array_equal(Decision(None).choose(scores).chosen, best)
+    np.testing.assert_array_equal(margins(scores, None) >= 0, best)
 
 
 def test_soft_ddi_rate_by_worked_value():

@@ -41,7 +41,7 @@ def test_three_patients_give_finite_scores_for_the_training_labels_alone(run):
     assert run.scores.loc[list(run.config.spec.task.headline), "mean"].between(0, 1).all()
     saved = pd.read_parquet(run.workdir / "predictions.parquet")
     assert np.isfinite(np.stack(saved["scores"])).all()
-    if run.config.spec.task.recommends:
+    if run.config.spec.task.name == "medication":
         assert sorted(run.labels) == ["C03CA", "C07AB"]
         assert [[*truth] for truth in saved["truth"]] == [["C07AB"]] * VISITS
     else:
@@ -50,7 +50,7 @@ def test_three_patients_give_finite_scores_for_the_training_labels_alone(run):
 
 
 def test_a_new_patient_with_500_visits_is_scored_as_in_the_test(run):
-    last, recommends = f"c{VISITS - 1}", run.config.spec.task.recommends
+    last, recommends = f"c{VISITS - 1}", run.config.spec.task.name == "medication"
     saved = pd.read_parquet(run.workdir / "predictions.parquet").set_index("visit_id").loc[last]
     known = TEST if recommends else TEST[TEST["visit_id"] != last]
     found = run.predict(known, top_k=len(run.labels), raw=True).set_index("code")["probability"]

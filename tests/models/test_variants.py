@@ -10,8 +10,7 @@ from flax.traverse_util import flatten_dict
 
 from csrec_jax.graphs import GRAPHS
 from ehr_jax.cohort import leaks
-from ehr_jax.terminology.interactions import load_interactions
-from ehr_jax.training.experiment import Experiment
+from ehr_jax.training.prepare import prepare
 from shgt_jax.hypergraph import hypergraph
 from tests.invented import Untrained, cohort_of, config_for, hospital
 
@@ -75,7 +74,7 @@ def test_without_the_transformer_a_patient_does_not_see_other_visits():
     for variant, moves in ("", True), ("w/o-T", False):
         own = case("shgt", variant)
         other = dataclasses.replace(own.examples, inputs=own.examples.inputs.delay(["diagnosis"]))
-        priors = hypergraph(other, load_interactions(), own.config.model)
+        priors = hypergraph(other, None, own.config.model)
         assert np.allclose(own.output().logits, own.output(priors=priors).logits) != moves
 
 
@@ -92,7 +91,7 @@ def test_without_reconstruction_the_loss_has_no_penalty():
 def experiment(variant="", leak="", frame=None):
     config = dataclasses.replace(config_for("shgt", variant=variant), leak=leak)
     cohort = cohort_of(hospital(30) if frame is None else frame, config.cohort)
-    return Experiment(config, cohort, load_interactions())
+    return prepare(config, cohort)
 
 
 def test_transductive_adds_held_out_histories_and_no_target():
