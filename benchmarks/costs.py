@@ -87,4 +87,4 @@ def times(model: str, patients: int, seconds: float) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

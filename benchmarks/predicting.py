@@ -94,4 +94,4 @@ def event_table(folder: str, patients: int) -> Path:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

@@ -120,4 +120,4 @@ def print_ratio(results: dict[str, Measurement], slower: str, faster: str) -> No
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

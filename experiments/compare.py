@@ -8,6 +8,8 @@ Examples:
 from absl import flags
 
 from experiments.ui import cli
+lazy from experiments.studies.conduct import conduct
+lazy from experiments.studies.plans import Planner
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -17,13 +19,10 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    from experiments.studies.conduct import conduct
-    from experiments.studies.plans import Planner
-
     planner = Planner(cli.options(flag_values), flag_values.task, models=flag_values.models)
     folder = planner.workdir(flag_values.workdir, f"compare-{planner.task}")
     conduct(planner.plan(["comparison"]), folder, cli.command_line("compare", flag_values))
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

@@ -9,6 +9,8 @@ from pathlib import Path
 from absl import flags
 
 from experiments.ui import cli
+lazy from ehr_jax.datasets.download import download
+lazy from experiments.ui.progress import Activity
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -19,9 +21,6 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    from ehr_jax.datasets.download import download
-    from experiments.ui.progress import Activity
-
     folder = Path(flag_values.data_dir or f"data/{flag_values.dataset}").expanduser()
     with Activity(f"Fetching {flag_values.dataset}"):
         fetched = download(flag_values.dataset, folder, flag_values.mirror)
@@ -29,4 +28,4 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

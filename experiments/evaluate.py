@@ -7,6 +7,10 @@ Example:
 from absl import flags
 
 from experiments.ui import cli, paths
+lazy from ehr_jax import readers
+lazy from ehr_jax.storage.files import write_json
+lazy from experiments.ui.console import show_cohort, show_results
+lazy from experiments.ui.progress import Activity
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -17,11 +21,6 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    from ehr_jax import readers
-    from ehr_jax.storage.files import write_json
-    from experiments.ui.console import show_cohort, show_results
-    from experiments.ui.progress import Activity
-
     source = cli.source(flag_values)
     target = paths.output(flag_values.output) if flag_values.output else None
     with Activity("Reading and scoring"):
@@ -40,4 +39,4 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

@@ -11,10 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from absl import flags
+lazy import pandas as pd
 
 import ehr_jax
 from ehr_jax.errors import UserError
 from experiments.ui import cli, paths
+lazy from ehr_jax import readers
+lazy from ehr_jax.prediction import output
+lazy from experiments.ui.listing import printable, show_predictions
+lazy from experiments.ui.progress import Activity
 
 _EVENT_TABLE = "A table with the columns patient_id, visit_id, time, kind, code and system"
 
@@ -37,13 +42,6 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    import pandas as pd
-
-    from ehr_jax import readers
-    from ehr_jax.prediction import output
-    from experiments.ui.listing import printable, show_predictions
-    from experiments.ui.progress import Activity
-
     source = _source(flag_values)
     target = paths.output(flag_values.output) if flag_values.output else None
     names = "top_k", "seed", "raw", "max_severity"
@@ -78,7 +76,7 @@ def main(flag_values: flags.FlagValues) -> None:
     print(output.NOTICE, file=sys.stderr)
 
 
-def _source(flag_values: flags.FlagValues) -> "ehr_jax.Source":
+def _source(flag_values: flags.FlagValues) -> ehr_jax.Source:
     if flag_values.input and flag_values.data_dir:
         raise UserError("--input and --data_dir mean the same. Give only one.")
     path = flag_values.input or flag_values.data_dir
@@ -94,4 +92,4 @@ def _items(values: list[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

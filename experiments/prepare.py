@@ -9,6 +9,9 @@ from absl import flags
 
 from ehr_jax.errors import UserError
 from experiments.ui import cli, paths
+lazy from ehr_jax import readers
+lazy from ehr_jax.readers import table
+lazy from experiments.ui.progress import Activity
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -17,10 +20,6 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    from ehr_jax import readers
-    from ehr_jax.readers import table
-    from experiments.ui.progress import Activity
-
     source, output = cli.source(flag_values), paths.output(flag_values.output)
     if output.suffix.lower() != ".parquet":
         raise UserError(f"--output must name a file that ends in .parquet, not {output}.")
@@ -36,4 +35,4 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

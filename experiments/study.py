@@ -8,6 +8,8 @@ Examples:
 from absl import flags
 
 from experiments.ui import cli
+lazy from experiments.studies.conduct import conduct
+lazy from experiments.studies.plans import Planner, names_in
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -20,9 +22,6 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    from experiments.studies.conduct import conduct
-    from experiments.studies.plans import Planner, names_in
-
     planner = Planner(
         cli.options(flag_values),
         flag_values.task,
@@ -37,4 +36,4 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

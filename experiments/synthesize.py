@@ -10,6 +10,8 @@ import shlex
 from absl import flags
 
 from experiments.ui import cli, paths
+lazy from ehr_jax.synthetic import write_hospital
+lazy from experiments.ui.progress import Activity
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -21,9 +23,6 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    from ehr_jax.synthetic import write_hospital
-    from experiments.ui.progress import Activity
-
     folder = paths.output(flag_values.output, folder=True)
     with Activity("Inventing patients"):
         write_hospital(folder, flag_values.patients, flag_values.seed)
@@ -32,4 +31,4 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

@@ -13,6 +13,9 @@ from absl import flags
 import ehr_jax
 from ehr_jax import registry
 from experiments.ui import cli, runtime
+lazy from experiments.report.page import PAGE, write_short_report
+lazy from experiments.ui.console import show_results
+lazy from experiments.ui.tensorboard import LoggingObserver
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -26,10 +29,6 @@ def main(flag_values: flags.FlagValues) -> None:
     registry.model_spec(flag_values.model, flag_values.task)  # A mistyped name fails at once.
     source, seeds, ddi_file, settings = cli.options(flag_values)
     leads = runtime.join_hosts(flag_values)
-    from experiments.report.page import PAGE, write_short_report
-    from experiments.ui.console import show_results
-    from experiments.ui.tensorboard import LoggingObserver
-
     with LoggingObserver() if leads else contextlib.nullcontext() as observer:
         run = ehr_jax.train(
             flag_values.model,
@@ -52,4 +51,4 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

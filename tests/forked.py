@@ -78,7 +78,7 @@ def _train(folder, fault, flags, output):
     if fault:
         _await(fault)
     run = "--model=tiny --dataset=table --data_dir=../events.csv --workdir=run --seeds=0,1"
-    cli.run(train.define_flags, train.main, "", ["train", *run.split(), *flags])
+    cli.execute(train.define_flags, train.main, "", ["train", *run.split(), *flags])
 
 
 def _await(fault):

@@ -104,7 +104,7 @@ def store(tmp_path, monkeypatch):
 
 def command(module, *flags):
     shared = ["--dataset=table", "--data_dir=events.csv", f"--workdir={RUN}"]
-    cli.run(module.define_flags, module.main, "", ["command", *shared, *flags])
+    cli.execute(module.define_flags, module.main, "", ["command", *shared, *flags])
 
 
 def test_a_run_resumes_in_a_bucket_and_predicts_as_a_local_one(store, monkeypatch, capsys):

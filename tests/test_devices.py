@@ -24,7 +24,7 @@ from experiments import train
 experiment.CHECKPOINT_INTERVAL_S = 0
 if os.environ["DIE"]:
     experiment.Observer.epoch_done = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-cli.run(train.define_flags, train.main, "")
+cli.execute(train.define_flags, train.main, "")
 """
 
 

@@ -76,8 +76,7 @@ def check_without_running(module_name, arguments, monkeypatch):
         RunConfig.create(given.model, source, seeds=seeds, **options)
     elif command in ("compare", "study"):
         plans, given.workdir = [], ""
-        conduct = "experiments.studies.conduct.conduct"
-        monkeypatch.setattr(conduct, lambda plan, *others: plans.append(plan))
+        monkeypatch.setattr(module, "conduct", lambda plan, *others: plans.append(plan))
         module.main(given)
         assert plans[0].studies and not plans[0].broken
 
@@ -118,7 +117,7 @@ def test_the_first_example_of_each_main_command_runs(checkout, capsys):
     for command, small in SMALL.items():
         module = importlib.import_module(f"experiments.{command}")
         arguments = next(arguments for name, arguments in examples if name == module.__name__)
-        cli.run(module.define_flags, module.main, "", [command, *arguments, *small])
+        cli.execute(module.define_flags, module.main, "", [command, *arguments, *small])
 
     printed = "".join(capsys.readouterr())
     assert "Patient ada" in printed

@@ -75,7 +75,9 @@ def contents(folder):
 
 
 def run_command(*flags):
-    cli.run(experiments.download.define_flags, experiments.download.main, "", ["download", *flags])
+    cli.execute(
+        experiments.download.define_flags, experiments.download.main, "", ["download", *flags]
+    )
 
 
 @pytest.mark.usefixtures("toy_releases")

@@ -54,7 +54,7 @@ def scores(table):
 
 
 def command(module, *flags):
-    cli.run(module.define_flags, module.main, "", ["command", *map(str, flags)])
+    cli.execute(module.define_flags, module.main, "", ["command", *map(str, flags)])
 
 
 def test_a_new_process_repeats_the_runs_own_scores(run, tmp_path):

@@ -64,7 +64,7 @@ def command(frame, tmp_path_factory):
 
     def run(module, folder, *flags):
         shared = ["--dataset=table", f"--data_dir={path}", f"--workdir={folder}", "--seeds=0,1"]
-        cli.run(module.define_flags, module.main, "", ["command", *shared, *flags])
+        cli.execute(module.define_flags, module.main, "", ["command", *shared, *flags])
 
     return run
 

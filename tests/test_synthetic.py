@@ -189,9 +189,9 @@ def test_impossible_settings_are_refused(tmp_path, patients, seed, message):
 
 def test_the_command_writes_once_and_never_overwrites(tmp_path):
     command = (experiments.synthesize.define_flags, experiments.synthesize.main, "")
-    cli.run(*command, ["synthesize", "--patients=1", f"--output={tmp_path}"])
+    cli.execute(*command, ["synthesize", "--patients=1", f"--output={tmp_path}"])
     with pytest.raises(SystemExit, match="not empty"):
-        cli.run(*command, ["synthesize", "--patients=2", f"--output={tmp_path}"])
+        cli.execute(*command, ["synthesize", "--patients=2", f"--output={tmp_path}"])
     assert len(read_tables(tmp_path)["patients"]) == 1
 
 

@@ -9,7 +9,7 @@ from experiments.ui import cli
 
 
 def command(*flags):
-    cli.run(train.define_flags, train.main, train.__doc__, ["train", *flags])
+    cli.execute(train.define_flags, train.main, train.__doc__, ["train", *flags])
 
 
 @pytest.mark.parametrize(

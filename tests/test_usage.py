@@ -18,19 +18,19 @@ from ehr_jax.readers import DATASETS
 from ehr_jax.registry import models
 from experiments.ui import cli, progress
 
-EHR_JAX = [sys.executable, "-c", "from experiments import cli; cli.main()"]
+EHR_JAX = [sys.executable, "-c", "from experiments.ui import cli; cli.main()"]
 
 
 @pytest.fixture
 def ehr_jax_command(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
 
-    def run(line):
+    def execute(line):
         monkeypatch.setattr(sys, "argv", ["ehr-jax", *line.split()])
         cli.main()
         return capsys.readouterr().out
 
-    return run
+    return execute
 
 
 def test_help_and_mistyped_flags_import_no_large_library():

@@ -3,10 +3,9 @@
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from matplotlib.axes import Axes
 
 MISSING = "n/a"
 _TITLES = {
@@ -18,6 +17,9 @@ _TITLES = {
     "f1": "F1",
     "ddi_rate": "DDI rate",
 }
+
+# An alias is evaluated on use, so `Chart` does not import Matplotlib.
+type Draw = Callable[[Axes], None]
 
 
 class Table(NamedTuple):
@@ -40,7 +42,7 @@ class Table(NamedTuple):
 class Chart(NamedTuple):
     name: str
     caption: str
-    draw: Callable[["Axes"], None]
+    draw: Draw
     height: float = 3.0
 
 

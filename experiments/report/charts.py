@@ -1,20 +1,17 @@
 """Figures. Each has one panel, so that the page can stack them on a narrow screen."""
 
-from __future__ import annotations
-
 import io
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import matplotlib
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from ehr_jax.metrics.statistics import LEVEL, difference
 from experiments.report.blocks import Chart, shown, title_of
 from experiments.report.entries import Entry
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _BLUE, _GREY, _RED = "#1f6fb2", "#8a929b", "#c0392b"
 _COLOURS = (_BLUE, "#e08214", "#1b9e77", "#cc79a7", "#6a51a3", "#56b4e9", "#8c510a", "#333333")
@@ -38,9 +35,6 @@ _STYLE = {
 
 
 def render(chart: Chart, formats: Sequence[str]) -> dict[str, bytes]:
-    import matplotlib
-    from matplotlib.figure import Figure
-
     images = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -1,6 +1,6 @@
 """What all commands share, and `ehr-jax NAME`, which runs `experiments.NAME`.
 
-Commands import the library inside their functions, so that `--help` waits for none of it.
+Commands import the library lazily, so that `--help` waits for none of it.
 """
 
 import gc
@@ -49,7 +49,7 @@ _ALLOCATIONS_A_COLLECTION = 50_000
 _PATH = re.compile(r"(data_dir|drug_map|\w+_file)=.*", re.DOTALL)
 _SHORT_FORMS = ("split_seed", "epochs", "smiles_file")
 
-Step = Callable[[flags.FlagValues], None]
+type FlagsFunction = Callable[[flags.FlagValues], None]
 
 
 def define_source_flags(flag_values: flags.FlagValues, dataset: str | None = None) -> None:
@@ -72,14 +72,14 @@ def define_model_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_string("task", "", "diagnosis or medication, if it serves both.", flag_values)
 
 
-def source(flag_values: flags.FlagValues) -> "ehr_jax.Source":
+def source(flag_values: flags.FlagValues) -> ehr_jax.Source:
     return ehr_jax.Source(flag_values.dataset, flag_values.data_dir, flag_values.drug_map)
 
 
 class Options(NamedTuple):
     """What every run of a command shares."""
 
-    source: "ehr_jax.Source"
+    source: "ehr_jax.Source"  # Unquoted, NamedTuple would import pandas even for --help.
     seeds: list[int]
     ddi_file: str
     settings: dict[str, str]
@@ -119,7 +119,12 @@ def command_line(command: str, flag_values: flags.FlagValues) -> str:
     return shlex.join(words)
 
 
-def run(define_flags: Step, main: Step, description: str | None, argv: Sequence[str] = ()) -> None:
+def execute(
+    define_flags: FlagsFunction,
+    main: FlagsFunction,
+    description: str | None,
+    argv: Sequence[str] = (),
+) -> None:
     """Runs a command. A user's mistake exits with a message and no traceback."""
     _, *arguments = argv or sys.argv
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -157,7 +162,7 @@ def main() -> None:
         name, arguments = arguments[0], ["--help"]
     if name in COMMANDS:
         command = importlib.import_module(f"experiments.{name}")
-        run(command.define_flags, command.main, command.__doc__, [name, *arguments])
+        execute(command.define_flags, command.main, command.__doc__, [name, *arguments])
     elif name in {"help", *_HELP}:
         rows = (f"  {command_name:<12}{purpose}" for command_name, purpose in COMMANDS.items())
         print(_OVERVIEW.format(commands="\n".join(rows)))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import ehr_jax
 from ehr_jax.errors import UserError
+lazy from ehr_jax.storage.workdir import CONFIG
 
 
 def output(text: str, *, folder: bool = False) -> Path:
@@ -21,10 +22,8 @@ def refuse_to_overwrite(target: Path, inputs: Iterable[Path]) -> None:
         raise UserError(f"--output would overwrite {target}, which is an input.")
 
 
-def load_run(workdir: str) -> "ehr_jax.Run":
+def load_run(workdir: str) -> ehr_jax.Run:
     """A study's folder holds several runs, so its user is told which there are."""
-    from ehr_jax.storage.workdir import CONFIG
-
     folder = Path(workdir).expanduser()
     inner = sorted(str(path.parent) for path in folder.glob(f"runs/*/{CONFIG}"))
     if inner and not (folder / CONFIG).exists():

@@ -8,8 +8,10 @@ import re
 from pathlib import Path
 
 from absl import flags
+lazy import jax
 
 from ehr_jax.errors import UserError
+lazy from ehr_jax.storage.files import cache_dir, private_folder
 
 
 def keep_compilations() -> None:
@@ -17,8 +19,6 @@ def keep_compilations() -> None:
 
     Whoever can write to the cache can run code, so it is private. Each kind of CPU has its own.
     """
-    from ehr_jax.storage.files import cache_dir, private_folder
-
     cpu = Path("/proc/cpuinfo")
     features = re.findall(r"^(?:flags|Features).*", cpu.read_text(), re.M) if cpu.exists() else []
     kind = hashlib.sha256(repr([platform.machine(), features[:1]]).encode()).hexdigest()[:12]
@@ -41,8 +41,6 @@ def join_hosts(flag_values: flags.FlagValues) -> bool:
     address, hosts, host = flag_values.coordinator, flag_values.hosts, flag_values.host
     if not address and hosts is None and host is None:
         return True
-    import jax
-
     # It would swallow SIGTERM, and leave a cancelled or preempted job running.
     jax.config.update("jax_enable_preemption_service", False)
     if address == "auto":

@@ -18,7 +18,7 @@ from tests.readers.samples import DIABETES130, MIMIC4, read, rows, visit_order, 
 
 def run_prepare(**flags):
     argv = ["prepare", *(f"--{name}={value}" for name, value in flags.items())]
-    cli.run(prepare.define_flags, prepare.main, prepare.__doc__, argv)
+    cli.execute(prepare.define_flags, prepare.main, prepare.__doc__, argv)
 
 
 @pytest.mark.parametrize("dataset", sorted(set(readers.DATASETS) - {"synthetic"}))
