@@ -212,6 +212,13 @@ def test_published_figures_stand_only_beside_full_mimic(folder, changes, patient
     assert cells.get("Jaccard, published") == ("58.01" if shown else None)
 
 
+def test_csv_escapes_formulas_but_not_negative_numbers():
+    formulas, harmless = ["-1+1", "@A1", " +1", "\xa0=1", "\tA"], ["-7", "-0.25", "a=1", ""]
+    made = Table("name", "", "", formulas, [harmless])
+    header, row = csv.reader(io.StringIO(formats.as_csv(made)))
+    assert (header, row) == ([f"'{cell}" for cell in formulas], harmless)
+
+
 def test_text_stays_text_in_every_format():
     made = Table("name", "Title", "Caption", ["Model", "x"], [[MARKUP, "=1+1"]], {(0, 1)})
     assert list(csv.reader(io.StringIO(formats.as_csv(made))))[1] == [MARKUP, "'=1+1"]

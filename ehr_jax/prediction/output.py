@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
 from ehr_jax.errors import UserError
 from ehr_jax.storage.files import atomic_file, private_folder
+from ehr_jax.tabular.spreadsheets import escape_formulas
 
 if TYPE_CHECKING:
     from ehr_jax.run import Explanation
@@ -71,13 +71,10 @@ def _write_json(path: Path, frames: Iterable[pd.DataFrame]) -> None:
 
 
 def _as_text(table: pa.Table) -> pa.Table:
-    """Puts an apostrophe before text that a spreadsheet would run. OMOP's negative ids are safe."""
+    """The table with its text columns escaped for spreadsheets."""
     for place, field in enumerate(table.schema):
         if pa.types.is_string(field.type) or pa.types.is_large_string(field.type):
-            column = table[place]
-            guarded = pc.replace_substring_regex(column, r"^(\s*[=+\-@]|[\t\r])", r"'\1")
-            number = pc.match_substring_regex(column, r"^-\d+$")
-            table = table.set_column(place, field, pc.if_else(number, column, guarded))
+            table = table.set_column(place, field, escape_formulas(table[place]))
     return table
 
 

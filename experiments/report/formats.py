@@ -5,6 +5,9 @@ import io
 import re
 from collections.abc import Callable
 
+import pyarrow as pa
+
+from ehr_jax.tabular.spreadsheets import escape_formulas
 from experiments.report.blocks import Table
 
 _LATEX = str.maketrans(
@@ -19,11 +22,7 @@ _LONG_CELL = 100
 
 def as_csv(table: Table) -> str:
     text = io.StringIO()
-    # A spreadsheet runs a cell that starts like a formula.
-    rows = [
-        [re.sub(r"^(?=\s*[=+@-])", "'", cell) for cell in row]
-        for row in (table.header, *table.rows)
-    ]
+    rows = (escape_formulas(pa.array(row)).to_pylist() for row in (table.header, *table.rows))
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
 
