@@ -27,7 +27,7 @@ _SLOW_IMPORTS = [
     "orbax.checkpoint",
     "matplotlib.figure",
     "experiments.ui.tensorboard",
-    "tensorboardX",
+    "tensorboard.summary.writer.record_writer",
 ]
 _SLOW_IMPORTS += ["experiments.report.page", "ehr_jax.api", "jax.experimental.pallas"]
 _CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir"}

@@ -9,14 +9,13 @@ import json
 import os
 import re
 import shutil
-import struct
 import subprocess
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ehr_jax
 from ehr_jax import registry
@@ -177,10 +176,8 @@ def test_train_writes_a_page_and_tensorboard_curves(command, folder, tmp_path):
     run = shutil.copytree(folder / "runs" / "tiny", tmp_path / "run")
     command(train, run, "--model=tiny")
     assert table(folder, "comparison").loc["tiny", "Jaccard"] in (run / "report.html").read_text()
-    stream, losses = io.BytesIO(next(run.glob("tensorboard/seed-1/*")).read_bytes()), []
-    while header := stream.read(12):
-        event = Event.FromString(stream.read(struct.unpack("<QI", header)[0] + 4)[:-4])
-        losses += [(event.step, v.simple_value) for v in event.summary.value if v.tag == "loss"]
+    events = EventAccumulator(str(run / "tensorboard" / "seed-1")).Reload()
+    losses = [(event.step, event.value) for event in events.Scalars("loss")]
     expected = json.loads((run / "metrics.json").read_text())["curves"]["loss"][1]
     np.testing.assert_allclose(losses, [*enumerate(expected, 1)], rtol=1e-6)
 
