@@ -7,7 +7,6 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import Ridge
 
 import ehr_jax
-from ehr_jax.errors import UserError
 from ehr_jax.layers import forest
 from ehr_jax.models.boosting import export
 from ehr_jax.models.ridge import fit_ridge
@@ -29,21 +28,16 @@ def fitted():
 
 def test_exported_trees_give_scikit_learns_logits(fitted):
     booster, rows = fitted
-    arrays = export(booster.set_params(max_iter=15), rows)  # As if it had stopped early.
+    arrays = export(booster.set_params(max_iter=15))  # As if it had stopped early.
     found = jax.jit(forest.forest_logits)(arrays, rows)
     np.testing.assert_allclose(found, booster.decision_function(rows), atol=1e-5)
 
 
-def test_trees_whose_private_layout_changed_are_refused(fitted, monkeypatch):
+def test_trees_fitted_on_one_class_give_scikit_learns_logits(fitted):
     booster, rows = fitted
-    logits = booster.decision_function(rows)
-    monkeypatch.setattr(booster, "decision_function", lambda rows: logits)
-    booster._baseline_prediction += 1
-    with pytest.raises(UserError, match="cannot read the trees of scikit-learn"):
-        export(booster, rows)
-    del booster._predictors
-    with pytest.raises(UserError, match="cannot read the trees of scikit-learn"):
-        export(booster, rows)
+    booster.fit(rows, np.zeros(len(rows), bool))
+    found = jax.jit(forest.forest_logits)(export(booster), rows)
+    np.testing.assert_allclose(found, booster.decision_function(rows), atol=1e-5)
 
 
 def test_linear_score_is_a_ridge_regression_around_the_frequency():
