@@ -1,9 +1,9 @@
 """Parses a command's flags, and words its help and its complaints about them."""
 
-import re
 import shutil
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags
 
@@ -13,14 +13,39 @@ _WIDEST = 100
 _INDENT = 18
 
 
+class _ExplainingParser(flags.ArgumentParser):
+    """Wraps a flag's parser to say what the flag takes, where absl would quote `int()`'s error."""
+
+    def __init__(self, flag: flags.Flag) -> None:
+        self._name, self._parser = flag.name, flag.parser
+        self.syntactic_help = "true or false" if flag.boolean else flag.parser.syntactic_help
+
+    def parse(self, argument: str) -> Any:
+        try:
+            return self._parser.parse(argument)
+        except ValueError:
+            raise flags.Error(
+                f"--{self._name} must be {self.syntactic_help}, not {argument!r}"
+            ) from None
+
+
 def parse(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
+    """Sets the flags from a command's arguments. A mistake in them raises a `UserError`."""
+    defined = [flag_values[name] for name in flag_values]
+    for flag in defined:
+        flag.parser = _ExplainingParser(flag)
     try:
         _, *strays = flag_values(["", *arguments])
     except flags.UnrecognizedFlagError as error:
         known = [f"--{name}" for name in flag_values]
         raise unknown_name("flag", f"--{error.flagname}", known) from None
-    except flags.Error as error:
-        raise UserError(f"{_complaint(flag_values, str(error))} See --help.") from None
+    except (flags.Error, ValueError) as error:
+        missing = [f"--{flag.name}" for flag in defined if _required(flag) and flag.value is None]
+        # Until every argument has been read, a flag without a value may still be to come.
+        complaint = (
+            f"Give {' and '.join(missing)}" if missing and flag_values.is_parsed() else error
+        )
+        raise UserError(f"{str(complaint).rstrip('.')}. See --help.") from None
     if strays:
         raise UserError(f"Unexpected argument {strays[0]!r}. Flags are written --name=value.")
 
@@ -49,13 +74,3 @@ def help_text(description: str, flag_values: flags.FlagValues) -> str:
 
 def _required(flag: flags.Flag) -> bool:
     return not all(validator.checker(None) for validator in flag.validators)
-
-
-def _complaint(flag_values: flags.FlagValues, message: str) -> str:
-    """absl's own messages speak of None and int()."""
-    if missing := re.findall(r"Flag (--\w+) must have a value", message):
-        return f"Give {' and '.join(missing)}."
-    wrong = re.match(r"flag --(\w+)=(.*?): ", message)
-    if wrong and isinstance(parser := flag_values[wrong[1]].parser, flags.IntegerParser):
-        return f"--{wrong[1]} must be {parser.syntactic_help}, not {wrong[2]!r}."
-    return f"{message.rstrip('.')}."
