@@ -130,8 +130,6 @@ def execute(
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A log gets each line as it comes, and a character that its encoding lacks ends nothing.
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
-    # After a damaged file, Orbax's and Arrow's threads report the same fault again as tracebacks.
-    sys.unraisablehook = lambda unraisable: None
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     # Each command has its own flags, so that commands can share names and one process.
     flag_values = flags.FlagValues()
@@ -143,6 +141,7 @@ def execute(
         usage.parse(flag_values, arguments)
         if "workdir" in flag_values:
             runtime.keep_compilations()
+        runtime.mute_library_logs()
         main(flag_values)
     except BrokenPipeError:  # As in `predict | head`. An orderly exit would flush, and fail again.
         os._exit(_READER_LEFT)

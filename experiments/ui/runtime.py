@@ -7,7 +7,7 @@ import platform
 import re
 from pathlib import Path
 
-from absl import flags
+from absl import flags, logging
 lazy import jax
 
 from ehr_jax.errors import UserError
@@ -26,6 +26,11 @@ def keep_compilations() -> None:
         folder = private_folder(cache_dir() / "compiled" / kind)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+
+
+def mute_library_logs() -> None:
+    """Turns off absl's log, where Orbax's threads print tracebacks of errors that we report."""
+    logging.get_absl_logger().setLevel("CRITICAL")
 
 
 def define_host_flags(flag_values: flags.FlagValues) -> None:
