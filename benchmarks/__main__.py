@@ -18,7 +18,7 @@ from experiments.ui import cli
 
 NAMES = (
     *("csrec", "shgt", "convergence", "seeds", "scale"),
-    *("reading", "predicting", "baselines", "costs"),
+    *("reading", "predicting", "baselines", "logistic", "costs"),
 )
 _CSREC_PATIENTS = 12_000
 # Asked in a child, since JAX would keep a hold on the accelerator.
@@ -29,6 +29,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_list("only", [], f"Some of {', '.join(NAMES)}.", flag_values)
     flags.DEFINE_string("peer_python", "", "A Python with PyHealth, to race it.", flag_values)
     flags.DEFINE_string("demo", "data/mimic4_demo", "The MIMIC-IV demo's folder.", flag_values)
+    flags.DEFINE_string("diabetes", "data/diabetes130", "Diabetes-130's folder.", flag_values)
     define_folder_flag(flag_values)
 
 
@@ -44,6 +45,7 @@ def arguments(name: str, flag_values: flags.FlagValues) -> list[str]:
         "reading": [hospitals, f"--peer_python={peer}"],
         "predicting": [hospitals],
         "baselines": [f"--peer_python={peer}"],
+        "logistic": ["--dataset=diabetes130", f"--data_dir={flag_values.diabetes}"],
     }.get(name, [])
 
 

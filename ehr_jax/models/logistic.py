@@ -1,4 +1,8 @@
-"""Many L2-regularised logistic regressions on one sparse design, solved side by side."""
+"""Fits many L2-regularised logistic regressions on one sparse design, by Newton-CG.
+
+A block of labels shares each pass over the design, where scikit-learn makes its passes for one
+label at a time. `benchmarks/logistic.py` times the two.
+"""
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -15,68 +19,79 @@ _TINY = np.float32(1e-12)
 
 def fit_logistic(
     design: sparse.csr_array,
-    truth: Bool[np.ndarray, "examples labels"],
+    truth: sparse.csr_array | Bool[np.ndarray, "examples labels"],
     c: float,
-    reads: Bool[np.ndarray, "features labels"] | None = None,
+    mask: Bool[np.ndarray, "features labels"] | None = None,
 ) -> Weights:
-    """Minimises ½‖w‖² + c Σ log-loss for each label.
+    """The weights that minimise ½‖w‖² + c Σ log-loss, for each label.
 
     Args:
         design: 0/1, examples × features. The first column is all ones, and is not penalised.
-        reads: The features that each label may use, if not all.
+        truth: Examples × labels, nonzero where the label is true. Only a block of labels at a time
+            is made dense.
+        c: The inverse of the penalty's strength.
+        mask: The features that each label may use, if not all.
     """
-    design = design.astype(np.float32)
-    if reads is None:
-        reads = np.ones((design.shape[1], truth.shape[1]), bool)
+    design, columns = design.astype(np.float32), sparse.csc_array(truth).astype(bool)
+    weights = np.zeros((design.shape[1], truth.shape[1]), np.float32)
+    if mask is None:
+        mask = np.broadcast_to(True, weights.shape)
     # Labels of like frequency need like numbers of steps.
-    order = np.argsort(truth.sum(axis=0), kind="stable")
-    weights = np.zeros(reads.shape, np.float32)
+    order = np.argsort(columns.sum(axis=0), kind="stable")
     for block in np.array_split(order, -(-len(order) // _BLOCK)):
-        weights[:, block] = _newton(design, truth.take(block, 1), c, reads.take(block, 1))
+        dense = columns[:, block].toarray(order="C")
+        weights[:, block] = _newton(design, dense, c, np.ascontiguousarray(mask[:, block]))
     return weights
 
 
-def _newton(design: sparse.csr_array, truth: np.ndarray, c: float, reads: np.ndarray) -> Weights:
-    penalty = np.full((len(reads), 1), 1 / c, np.float32)
+def _newton(
+    design: sparse.csr_array,
+    truth: Bool[np.ndarray, "examples labels"],
+    c: float,
+    mask: Bool[np.ndarray, "features labels"],
+) -> Weights:
+    """Damped Newton's method, from intercepts at the labels' log-odds."""
+    penalty = np.full((len(mask), 1), 1 / c, np.float32)
     penalty[0] = 0
-    weights = np.zeros(reads.shape, np.float32)
+    weights = np.zeros(mask.shape, np.float32)
     weights[0] = logit((truth.sum(axis=0) + 0.5) / (len(truth) + 1))
     logits = design @ weights
     for _ in range(_NEWTON_STEPS):
         p = expit(logits)
-        downhill = reads * (design.T @ (truth - p) - penalty * weights)
-        direction = _solve(design, p * (1 - p), penalty, reads, downhill)
-        shift = design @ direction
-        # Curvature grows at most e-fold per unit of logit, so this length always lowers the loss.
-        reach = np.abs(shift).max(axis=0) + _TINY
-        length = np.log1p(reach) / reach
-        weights += length * direction
-        logits += length * shift
-        if _dots(downhill, direction).max() < _TOLERANCE:
+        negative_gradient = mask * (design.T @ (truth - p) - penalty * weights)
+        direction = _conjugate_gradients(design, p * (1 - p), penalty, mask, negative_gradient)
+        logit_change = design @ direction
+        # Curvature grows at most e-fold per unit of logit, so this step always lowers the loss.
+        largest_change = np.abs(logit_change).max(axis=0) + _TINY
+        step_size = np.log1p(largest_change) / largest_change
+        weights += step_size * direction
+        logits += step_size * logit_change
+        if _dots(negative_gradient, direction).max() < _TOLERANCE:
             break
     return weights
 
 
-def _solve(
+def _conjugate_gradients(
     design: sparse.csr_array,
     curvature: Float[np.ndarray, "examples labels"],
     penalty: Float[np.ndarray, "features 1"],
-    reads: np.ndarray,
-    downhill: Weights,
+    mask: Bool[np.ndarray, "features labels"],
+    negative_gradient: Weights,
 ) -> Weights:
-    """Each label's Newton direction, roughly, by conjugate gradients scaled by the diagonal."""
-    scale = reads / (design.T @ curvature + penalty + _TINY)
-    solution, residual, search = np.zeros_like(downhill), downhill.copy(), scale * downhill
-    size = start = _dots(residual, search)
+    """Each label's approximate Newton direction, with the Hessian's diagonal as preconditioner."""
+    preconditioner = mask / (design.T @ curvature + penalty + _TINY)
+    solution, residual = np.zeros_like(negative_gradient), negative_gradient.copy()
+    search = preconditioner * residual
+    squared_norm = initial = _dots(residual, search)
     for _ in range(_CONJUGATE_STEPS):
-        bent = design.T @ (curvature * (design @ search)) + penalty * search
-        length = size / (_dots(search, bent) + _TINY)
-        solution += length * search
-        residual -= length * bent
-        before, size = size, _dots(residual, scale * residual)
-        if (size <= _RESIDUAL_SHARE * np.maximum(start, _TOLERANCE)).all():
+        hessian_product = design.T @ (curvature * (design @ search)) + penalty * search
+        step_size = squared_norm / (_dots(search, hessian_product) + _TINY)
+        solution += step_size * search
+        residual -= step_size * hessian_product
+        previous, squared_norm = squared_norm, _dots(residual, preconditioner * residual)
+        if (squared_norm <= _RESIDUAL_SHARE * np.maximum(initial, _TOLERANCE)).all():
             break
-        search = scale * residual + size / (before + _TINY) * search
+        search = preconditioner * residual + squared_norm / (previous + _TINY) * search
     return solution
 
 

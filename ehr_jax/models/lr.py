@@ -74,7 +74,7 @@ class VisitLR(LR):
 
 def _fit(model: Model, priors: PyTree, examples: Examples, seed: int) -> PyTree:
     assert isinstance(model, LR)
-    return {"weights": fit_logistic(model.design(examples), examples.truth, model.config.c)}
+    return {"weights": fit_logistic(model.design(examples), examples.targets, model.config.c)}
 
 
 def spec(task: Task, module: type[LR], preset: Callable[[str], Settings]) -> ModelSpec:

@@ -41,13 +41,14 @@ def test_equals_scikit_learn(task, kinds, history):
     np.testing.assert_allclose(expit(case.output().logits)[:, varying].T, expected, atol=2e-3)
 
 
-def test_solver_on_many_labels_some_constant_or_separable():
+@pytest.mark.parametrize("form", [np.asarray, lambda truth: sparse.csr_array(3 * truth)])
+def test_solver_on_many_labels_some_constant_or_separable(form):
     rng = np.random.default_rng(0)
     features = rng.random((300, 20)) < 0.2
     truth = rng.random((300, 70)) < rng.uniform(0.03, 0.6, 70)
     truth[:, 0], truth[:, 1], truth[:, 2] = False, True, features[:, 3]
     design = sparse.csr_array(np.c_[np.ones(300), features])
-    weights = fit_logistic(design, truth, 100.0)
+    weights = fit_logistic(design, form(truth), 100.0)
     np.testing.assert_allclose(expit(design @ weights[:, :2]), truth[:, :2], atol=1e-4)
     for label in 2, 3, 69:
         expected = reference(features, truth[:, label], 100.0).predict_proba(features)[:, 1]
