@@ -14,6 +14,7 @@ lazy from experiments.ui.progress import Activity
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax download`."""
     names = "mimic3_demo, mimic4_demo or diabetes130."
     flags.DEFINE_string("dataset", None, names, flag_values, required=True)
     flags.DEFINE_string("data_dir", "", "Where the files go; data/DATASET by default.", flag_values)
@@ -21,6 +22,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
+    """Fetches the files that the dataset's folder lacks."""
     folder = Path(flag_values.data_dir or f"data/{flag_values.dataset}").expanduser()
     with Activity(f"Fetching {flag_values.dataset}"):
         fetched = download(flag_values.dataset, folder, flag_values.mirror)

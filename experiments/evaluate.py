@@ -14,6 +14,7 @@ lazy from experiments.ui.progress import Activity
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax evaluate`."""
     flags.DEFINE_string("workdir", None, "A trained run's folder.", flag_values, required=True)
     cli.define_source_flags(flag_values)
     flags.DEFINE_string("output", "", "A JSON file for the metrics.", flag_values)
@@ -21,6 +22,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
+    """Scores the run on the dataset, and prints or writes the metrics."""
     source = cli.source(flag_values)
     target = paths.output(flag_values.output) if flag_values.output else None
     with Activity("Reading and scoring"):

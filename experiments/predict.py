@@ -25,6 +25,8 @@ _EVENT_TABLE = "A table with the columns patient_id, visit_id, time, kind, code 
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax predict`."""
+
     def text(name: str, meaning: str) -> None:
         flags.DEFINE_string(name, "", meaning, flag_values)
 
@@ -42,6 +44,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
+    """Reads the patients' records, and prints or writes their predictions."""
     source = _source(flag_values)
     target = paths.output(flag_values.output) if flag_values.output else None
     names = "top_k", "seed", "raw", "max_severity"
@@ -87,7 +90,7 @@ def _source(flag_values: flags.FlagValues) -> ehr_jax.Source:
 
 
 def _items(values: list[str]) -> list[str]:
-    """A list flag may be repeated; no value may replace an earlier one."""
+    """The items of a flag that may be repeated, and may hold several between commas."""
     return [item.strip() for value in values for item in value.split(",") if item.strip()]
 
 

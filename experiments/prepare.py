@@ -15,11 +15,13 @@ lazy from experiments.ui.progress import Activity
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax prepare`."""
     cli.define_source_flags(flag_values)
     flags.DEFINE_string("output", None, "The Parquet file to write.", flag_values, required=True)
 
 
 def main(flag_values: flags.FlagValues) -> None:
+    """Reads the dataset and writes its event table."""
     source, output = cli.source(flag_values), paths.output(flag_values.output)
     if output.suffix.lower() != ".parquet":
         raise UserError(f"--output must name a file that ends in .parquet, not {output}.")

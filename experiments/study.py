@@ -13,6 +13,7 @@ lazy from experiments.studies.plans import Planner, names_in
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax study`."""
     names = "paper, ablation, sensitivity, grid, protocol or comparison; commas join several."
     flags.DEFINE_string("name", None, names, flag_values, required=True)
     cli.define_model_flags(flag_values)
@@ -22,6 +23,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
+    """Plans the studies, trains their runs and writes the report."""
     planner = Planner(
         cli.options(flag_values),
         flag_values.task,

@@ -15,6 +15,7 @@ lazy from experiments.ui.progress import Activity
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax synthesize`."""
     flags.DEFINE_string("output", None, "A new or empty folder.", flag_values, required=True)
     flags.DEFINE_integer(
         "patients", 3000, "How many; MIMIC-IV has 223000.", flag_values=flag_values
@@ -23,6 +24,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
+    """Writes the hospital, and says how to read it."""
     folder = paths.output(flag_values.output, folder=True)
     with Activity("Inventing patients"):
         write_hospital(folder, flag_values.patients, flag_values.seed)

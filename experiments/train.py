@@ -19,6 +19,7 @@ lazy from experiments.ui.tensorboard import LoggingObserver
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax train`."""
     cli.define_model_flags(flag_values)
     flags.DEFINE_string("variant", "", "A named form of the model, such as w/o-S.", flag_values)
     cli.define_run_flags(flag_values, seeds="0", workdir="MODEL-DATASET-HASH")
@@ -26,10 +27,11 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
+    """Trains or resumes the run. On several hosts, only the first prints and reports."""
     registry.model_spec(flag_values.model, flag_values.task)  # A mistyped name fails at once.
     source, seeds, ddi_file, settings = cli.options(flag_values)
-    leads = runtime.join_hosts(flag_values)
-    with LoggingObserver() if leads else contextlib.nullcontext() as observer:
+    is_first_host = runtime.join_hosts(flag_values)
+    with LoggingObserver() if is_first_host else contextlib.nullcontext() as observer:
         run = ehr_jax.train(
             flag_values.model,
             source,
@@ -41,7 +43,7 @@ def main(flag_values: flags.FlagValues) -> None:
             settings=settings,
             observer=observer,
         )
-    if leads:
+    if is_first_host:
         show_results(run.metrics)
         write_short_report(run.workdir, cli.command_line("train", flag_values))
         print(f"Results are in {run.workdir}")

@@ -185,7 +185,7 @@ def test_train_writes_a_page_and_tensorboard_curves(command, folder, tmp_path):
 def test_runs_on_other_patients_are_not_paired(folder):
     entry = Entry.read("tiny", folder / "runs" / "tiny")
     other = dataclasses.replace(entry, aggregates=entry.aggregates | {"test_patients_sha256": ""})
-    found = tables.tests("", [*entry.references, other])
+    found = tables.paired_tests("", [*entry.references, other])
     assert [row[0] for row in found.rows] == ["frequency", "repeat"]
     assert "cannot be paired" in found.caption
 

@@ -31,12 +31,15 @@ _Batches = Iterator[tuple[VisitBatch, Int[np.ndarray, " slots"]]]
 
 @dataclasses.dataclass(frozen=True)
 class GBDTConfig:
-    """
+    """The settings of `gbdt`.
+
     Attributes:
-        trees: The most; a tenth of the pairs is held out to stop sooner.
-        candidates: The labels that the trees score for an example. The others rank below them.
+        trees: The most trees. A tenth of the pairs is held out for early stopping.
+        leaves: The most leaves in a tree.
+        shrinkage: The learning rate of boosting.
+        candidates: How many labels the trees score for an example. The others rank below them.
         ridge: The linear model's L2 penalty.
-        decay: Its weight on a visit, for each visit since.
+        decay: The linear model weighs a visit by this, to the power of the visits since.
         rarity: See `rarity_lift`.
     """
 
@@ -58,6 +61,8 @@ class GBDTConfig:
 
 
 class GBDT(Model):
+    """A two-stage ranker: a ridge regression picks candidate labels, and trees rescore them."""
+
     config: GBDTConfig
 
     def design(self, batch: VisitBatch) -> Float[Array, "examples inputs"]:
@@ -77,7 +82,7 @@ class GBDT(Model):
     ) -> tuple[
         Array, Int[Array, "examples candidates"], Float[Array, "examples candidates features"]
     ]:
-        """Every label's linear score, the candidates, and the trees' input."""
+        """Every label's linear score, the candidate labels, and the trees' features for each."""
         own, count = batch.parts["own"], len(batch.newest)
         scores = linear["frequency"][None] + self.design(batch) @ linear["weights"]
         recurrence = jnp.zeros((count, self.labels, own.recurrence.shape[1]))
@@ -114,7 +119,10 @@ class GBDT(Model):
 
 
 def fit(model: Model, priors: PyTree, examples: Examples, seed: int) -> PyTree:
-    """The trees learn from linear scores that were fitted without the patient."""
+    """Fits the ridge regression and the trees, and returns the model's parameters.
+
+    The trees learn from out-of-fold linear scores, each fitted without that patient.
+    """
     assert isinstance(model, GBDT)
     config, rng = model.config, np.random.default_rng(seed)
     batcher, truth = _BATCHER(examples, 512), examples.targets.astype(bool).astype(np.float32)
@@ -172,7 +180,7 @@ def _priors(training: Examples, *unused: object) -> PyTree:
 
 
 def spec(task: Task, preset: Settings, module: type[GBDT] = GBDT) -> ModelSpec:
-    """`gbdt` for a task, with that task's departures from the default settings."""
+    """The `gbdt` model for a task, with that task's departures from the default settings."""
     return ModelSpec(
         name="gbdt",
         task=task,

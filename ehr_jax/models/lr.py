@@ -21,7 +21,7 @@ from ehr_jax.task import Examples, Task
 
 @dataclasses.dataclass(frozen=True)
 class LRConfig:
-    """`c` is the weight of the summed log-loss against ½‖w‖²."""
+    """The settings of `lr`. `c` weighs the summed log-loss against the penalty ½‖w‖²."""
 
     c: float = 1.0
 
@@ -30,7 +30,7 @@ class LRConfig:
 
 
 class LR(Model):
-    """Reads every code in the history."""
+    """Logistic regressions on which codes occur anywhere in the history."""
 
     config: LRConfig
 
@@ -38,11 +38,12 @@ class LR(Model):
 
     @property
     def kinds(self) -> list[str]:
+        """The kinds of code that the model reads, in the order of their weights."""
         present = sorted(kind for kind, size in self.sizes.items() if size)
         return [kind for kind in present if self.reads_history or kind != self.label_kind]
 
     def design(self, examples: Examples) -> sparse.csr_array:
-        """For fitting: a one, then whether the example has each code."""
+        """The design matrix: a column of ones, then whether an example has each code."""
         inputs, rows = examples.inputs, examples.rows
         counts = inputs.position[rows] * self.reads_history + 1
         window = np.ones(counts.sum()), ranges(rows + 1 - counts, counts), np.r_[0, counts.cumsum()]
@@ -51,7 +52,7 @@ class LR(Model):
         return sparse.hstack([sparse.csr_array(np.ones((len(rows), 1), bool)), *bags], format="csr")
 
     def features(self, batch: VisitBatch) -> Float[Array, "examples features"]:
-        """`design`, for a batch."""
+        """The rows of `design` for a batch's examples, as a dense array."""
         visits = (batch.seen if self.reads_history else batch.ago == 0).astype(float)
         counts = [
             visits @ multi_hot(batch.codes[kind], batch.visits, self.sizes[kind])
@@ -67,7 +68,7 @@ class LR(Model):
 
 
 class VisitLR(LR):
-    """Reads the newest visit alone, and no code of the labels' kind."""
+    """Logistic regressions on the newest visit's codes, without those of the labels' kind."""
 
     reads_history: ClassVar[bool] = False
 
@@ -78,5 +79,5 @@ def _fit(model: Model, priors: PyTree, examples: Examples, seed: int) -> PyTree:
 
 
 def spec(task: Task, module: type[LR], preset: Callable[[str], Settings]) -> ModelSpec:
-    """`lr` for a task. `preset` gives a dataset's departures from the default settings."""
+    """The `lr` model for a task. `preset` gives a dataset's departures from the defaults."""
     return ModelSpec("lr", task, LRConfig, module, preset=preset, fit=_fit)

@@ -1,4 +1,4 @@
-"""What a report is made of. All text here is plain; each format escapes it."""
+"""The tables, charts and sections of a report. Their text is plain; each format escapes it."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
@@ -23,9 +23,10 @@ type Draw = Callable[[Axes], None]
 
 
 class Table(NamedTuple):
-    """
+    """A table whose cells are already formatted as text.
+
     Attributes:
-        name: Of its files.
+        name: The stem of the files that it is written to.
         strong: The row and column of each cell in bold.
         text_columns: How many columns, from the left, hold words and not figures.
     """
@@ -40,6 +41,14 @@ class Table(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """A figure with one panel, not yet drawn.
+
+    Attributes:
+        name: The stem of the file that it is written to.
+        draw: Draws it on the given Matplotlib axes.
+        height: In inches.
+    """
+
     name: str
     caption: str
     draw: Draw
@@ -48,7 +57,7 @@ class Chart(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """The first table leads, the charts follow, and then the other tables."""
+    """A titled part of the page. It shows its first table, its charts, and then the rest."""
 
     title: str
     tables: Sequence[Table]
@@ -57,17 +66,19 @@ class Section:
 
 
 def title_of(metric: str) -> str:
+    """A metric's name as the papers print it, such as R@10 for `recall_at_10`."""
     return _TITLES.get(metric, metric)
 
 
 def percent(fraction: float | None) -> str:
+    """A fraction in percent with two decimals, or `MISSING` for None and NaN."""
     if fraction is None or fraction != fraction:
         return MISSING
     return f"{round(100 * fraction, 2) + 0:.2f}".replace("-", "−")
 
 
-def shown(key: str, value: Any) -> str:
-    """A setting's value as it is typed, but a file without its folder."""
+def setting_text(key: str, value: Any) -> str:
+    """A setting's value as a user would type it. A file's path is cut to its name."""
     if key.endswith("_file"):
         return PurePath(value).name
     if isinstance(value, list | tuple):

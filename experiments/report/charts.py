@@ -10,7 +10,7 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from ehr_jax.metrics.statistics import LEVEL, difference
-from experiments.report.blocks import Chart, shown, title_of
+from experiments.report.blocks import Chart, setting_text, title_of
 from experiments.report.entries import Entry
 
 _BLUE, _GREY, _RED = "#1f6fb2", "#8a929b", "#c0392b"
@@ -35,6 +35,7 @@ _STYLE = {
 
 
 def render(chart: Chart, formats: Sequence[str]) -> dict[str, bytes]:
+    """Draws a chart, and returns the image in each format, such as `svg` or `pdf`."""
     images = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -48,13 +49,15 @@ def render(chart: Chart, formats: Sequence[str]) -> dict[str, bytes]:
 
 
 def bars(name: str, entries: Sequence[Entry], metric: str) -> Chart:
+    """A bar chart of each entry's mean test score, with its interval and its seeds' scores."""
+
     def draw(axes: Axes) -> None:
         for place, entry in enumerate(entries):
-            own = entry.estimate(metric)
+            estimate = entry.estimate(metric)
             colour = _GREY if entry.reference else _RED if entry.metrics["leak"] else _BLUE
-            axes.barh(place, 100 * own.mean, 0.65, color=colour, alpha=0.55)
-            axes.hlines(place, *np.multiply(100, own.interval), color="black", linewidth=1)
-            axes.plot(100 * own.per_seed, [place] * len(own.per_seed), "k|", markersize=5)
+            axes.barh(place, 100 * estimate.mean, 0.65, color=colour, alpha=0.55)
+            axes.hlines(place, *np.multiply(100, estimate.interval), color="black", linewidth=1)
+            axes.plot(100 * estimate.per_seed, [place] * len(estimate.per_seed), "k|", markersize=5)
         _name_rows(axes, entries, f"{title_of(metric)} (%)")
 
     caption = f"{title_of(metric)}. Lines are {LEVEL:.0%} intervals, and ticks are seeds."
@@ -62,13 +65,16 @@ def bars(name: str, entries: Sequence[Entry], metric: str) -> Chart:
 
 
 def changes(name: str, base: Entry, others: Sequence[Entry], metric: str) -> Chart:
-    """Bars start at zero, which hides the small differences that pairing resolves."""
+    """A forest plot of each entry's paired difference from `base`.
+
+    Bars start at zero, which hides the small differences that pairing resolves.
+    """
 
     def draw(axes: Axes) -> None:
         for place, entry in enumerate(others):
-            own = difference(entry.estimate(metric), base.estimate(metric))
-            axes.hlines(place, 100 * own.low, 100 * own.high, color=_BLUE)
-            axes.plot(100 * own.mean, place, "o", color=_BLUE)
+            change = difference(entry.estimate(metric), base.estimate(metric))
+            axes.hlines(place, 100 * change.low, 100 * change.high, color=_BLUE)
+            axes.plot(100 * change.mean, place, "o", color=_BLUE)
         axes.axvline(0, color="black", linewidth=0.8)
         _name_rows(axes, others, f"Change in {title_of(metric)} (points)")
 
@@ -77,13 +83,15 @@ def changes(name: str, base: Entry, others: Sequence[Entry], metric: str) -> Cha
 
 
 def sweep(name: str, key: str, entries: Sequence[Entry], metric: str) -> Chart:
+    """A line chart of a test metric against the values of the setting `key`."""
+
     def draw(axes: Axes) -> None:
         values = [entry.config["settings"][key] for entry in entries]
         scores = 100 * np.array([entry.per_seed(metric) for entry in entries])
         axes.errorbar(
             range(len(values)), scores.mean(1), scores.std(1), marker="o", color=_BLUE, capsize=3
         )
-        axes.set_xticks(range(len(values)), [shown(key, value) for value in values])
+        axes.set_xticks(range(len(values)), [setting_text(key, value) for value in values])
         axes.set(xlabel=key, ylabel=f"{title_of(metric)} (%)")
 
     caption = f"{title_of(metric)} against {key}, with the standard deviation over seeds."
@@ -91,7 +99,7 @@ def sweep(name: str, key: str, entries: Sequence[Entry], metric: str) -> Chart:
 
 
 def learning(name: str, entries: Sequence[Entry], curve: str) -> Chart:
-    """`curve` is `loss` or `validation`."""
+    """Learning curves by epoch, one for each entry and seed. `curve` is `loss` or `validation`."""
     what = (
         "Training loss"
         if curve == "loss"
@@ -118,13 +126,15 @@ def learning(name: str, entries: Sequence[Entry], curve: str) -> Chart:
 
 
 def calibration(name: str, entries: Sequence[Entry], kind: str) -> Chart:
-    """`kind` is `raw` or `calibrated`."""
+    """A reliability diagram with a line for each entry. `kind` is `raw` or `calibrated`."""
 
     def draw(axes: Axes) -> None:
         axes.plot([0, 1], [0, 1], color=_GREY, linewidth=0.8)
         for place, entry in enumerate(entries):
             bins = entry.aggregates["calibration"][kind]
-            stated, observed = ([own[key] for own in bins] for key in ("stated", "observed"))
+            stated, observed = (
+                [one_bin[key] for one_bin in bins] for key in ("stated", "observed")
+            )
             axes.plot(stated, observed, marker=".", linewidth=1, label=entry.label, **_line(place))
         axes.set(xlabel=f"Stated probability, {kind}", ylabel="Observed share")
         _legend(axes)
@@ -134,6 +144,8 @@ def calibration(name: str, entries: Sequence[Entry], kind: str) -> Chart:
 
 
 def safety(name: str, entries: Sequence[Entry], *, joined: bool = False) -> Chart:
+    """A scatter plot of Jaccard against DDI rate. `joined` links the points in their order."""
+
     def draw(axes: Axes) -> None:
         rates, scores = (
             [100 * entry.estimate(metric).mean for entry in entries]

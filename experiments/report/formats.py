@@ -21,6 +21,7 @@ _LONG_CELL = 100
 
 
 def as_csv(table: Table) -> str:
+    """The table's header and rows as CSV, with nothing that a spreadsheet would evaluate."""
     text = io.StringIO()
     rows = (escape_formulas(pa.array(row)).to_pylist() for row in (table.header, *table.rows))
     csv.writer(text, lineterminator="\n").writerows(rows)
@@ -28,6 +29,8 @@ def as_csv(table: Table) -> str:
 
 
 def as_markdown(table: Table) -> str:
+    """The table's title, caption and cells as GitHub-flavoured Markdown."""
+
     def escape(text: str) -> str:
         # An underscore inside a word is no emphasis.
         return re.sub(r"[\\`*<>|&~$\[\]]|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
@@ -39,7 +42,7 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """Needs the booktabs and graphicx packages."""
+    """The table as a LaTeX float, which needs the booktabs and graphicx packages."""
 
     def escape(text: str) -> str:
         return re.sub("-(?=-)", "-{}", _one_line(text).translate(_LATEX))  # Or -- is a dash.

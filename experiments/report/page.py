@@ -20,7 +20,7 @@ _TASKS = {"diagnosis": "Diagnosis prediction", "medication": "Medication recomme
 
 
 def write_short_report(folder: Path, command: str) -> None:
-    """The page alone, for one run."""
+    """Writes the page for the one run in `folder`, without separate tables and figures."""
     entry = Entry.read("", folder)
     label = f"{entry.metrics['model']} {entry.metrics['variant']}".strip()
     entry = dataclasses.replace(entry, label=label)
@@ -30,7 +30,10 @@ def write_short_report(folder: Path, command: str) -> None:
 def write_report(
     folder: Path, findings: Sequence[Findings], failed: Sequence[str], command: str
 ) -> list[Section]:
-    """Returns each study's section. Why a run failed stays out, since it may quote the data."""
+    """Writes the page and its files for some studies, and returns each study's section.
+
+    Runs in `failed` are named without the reason, which may quote the data.
+    """
     results = [sections.of_study(found) for found in findings]
     entries = {entry.label: entry for found in findings for entry in found.entries}
     _write(folder, list(entries.values()), results, failed, command, files=True)
@@ -48,7 +51,7 @@ def _write(
     files: bool,
 ) -> None:
     first = entries[0]
-    parts = [*results, provenance.data(first), provenance.repeating(entries)]
+    parts = [*results, provenance.data_section(first), provenance.reproduction_section(entries)]
     images = {}
     for part in parts:
         for chart in part.charts:
@@ -84,9 +87,10 @@ def _numbers(findings: Sequence[Findings]) -> Table:
     for found in findings:
         for entry in with_references(found.entries):
             for metric in entry.headline:
-                own = entry.estimate(metric)
+                estimate = entry.estimate(metric)
                 figures = (
-                    f"{value:.6f}" for value in (own.mean, own.per_seed.std(), *own.interval)
+                    f"{value:.6f}"
+                    for value in (estimate.mean, estimate.per_seed.std(), *estimate.interval)
                 )
                 rows.append([found.kind, entry.label, entry.metrics["leak"], metric, *figures])
     header = ["study", "run", "leak", "metric", "mean", "std", "low", "high"]

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from experiments.report.blocks import Section, Table, percent, shown
+from experiments.report.blocks import Section, Table, percent, setting_text
 from experiments.report.entries import Entry
 
 
-def data(entry: Entry) -> Section:
+def data_section(entry: Entry) -> Section:
+    """The section on a run's cohort: its statistics, filters, split and mapping coverage."""
     cohort = entry.metrics["cohort"]
     statistics = [[name, _number(value)] for name, value in entry.aggregates["dataset"].items()]
     funnel = [[s["filter"], _number(s["patients"]), _number(s["visits"])] for s in cohort["funnel"]]
@@ -42,10 +43,13 @@ def data(entry: Entry) -> Section:
     )
 
 
-def repeating(entries: Sequence[Entry]) -> Section:
+def reproduction_section(entries: Sequence[Entry]) -> Section:
+    """The section on how to repeat the runs: settings, versions, fingerprints and training time."""
     # A sweep passes through the model's own run, which is listed once.
     entries = [
-        own for i, own in enumerate(entries) if all(own.config != e.config for e in entries[:i])
+        entry
+        for i, entry in enumerate(entries)
+        if all(entry.config != e.config for e in entries[:i])
     ]
     facts: dict[str, dict[str, list[str]]] = {}
     for entry in entries:
@@ -124,12 +128,14 @@ def _setting_rows(entries: Sequence[Entry]) -> list[list[str]]:
     for entry in entries:
         models.setdefault(entry.config["model"], entry)
     first, *others = map(_settings, models.values())
-    shared = {key: own for key, own in first.items() if all(o.get(key) == own for o in others)}
+    shared = {
+        key: value for key, value in first.items() if all(o.get(key) == value for o in others)
+    }
     rows = [["all, unless stated", _listed(shared)]] if others else []
     for entry in entries:
         model = models[entry.config["model"]]
         stated = _settings(model) if entry is not model else shared if others else {}
-        rest = {key: own for key, own in _settings(entry).items() if stated.get(key) != own}
+        rest = {key: value for key, value in _settings(entry).items() if stated.get(key) != value}
         prefix = "" if entry is model else f"As {model.label}, but "
         rows += [[entry.label, prefix + _listed(rest)]] if rest else []
     return rows
@@ -139,7 +145,7 @@ def _settings(entry: Entry) -> dict[str, str]:
     config = entry.config
     leak = {"leak": config["leak"]} if config["leak"] else {}
     settings = {"seeds": config["seeds"], **leak, **config["settings"]}
-    return {key: shown(key, value) for key, value in settings.items()}
+    return {key: setting_text(key, value) for key, value in settings.items()}
 
 
 def _listed(settings: Mapping[str, str]) -> str:

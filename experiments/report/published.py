@@ -36,7 +36,10 @@ _FIGURES = {
 
 
 def published(entry: Entry) -> dict[str, str]:
-    """By metric. Empty unless this is a paper's model, unchanged in form, on all of MIMIC."""
+    """The paper's figure for each metric of this run.
+
+    It is empty unless the run is of a paper's model, with no variant or leak, on all of MIMIC.
+    """
     metrics = entry.metrics
     task, dataset = metrics["task"], metrics["dataset"]
     full = dataset in _FULL_SIZE and metrics["coverage"]["patients"] >= _FULL_SIZE[dataset]

@@ -1,4 +1,4 @@
-"""What each kind of study shows."""
+"""Chooses the tables and charts that each kind of study shows."""
 
 from collections.abc import Sequence
 
@@ -14,14 +14,14 @@ _LEAKY = (
 
 
 def single_run(entry: Entry) -> Section:
-    """With one figure only, so that a short run does not wait for it."""
+    """The results section for one run. It has one chart, since drawing would slow `train`."""
     entries = with_references([entry])
     return Section(
         "Results",
         [
             tables.scores("scores", "Test scores", entries),
             tables.intervals("scores", entries),
-            tables.tests("scores", entries, against=entry),
+            tables.paired_tests("scores", entries, against=entry),
             *tables.subgroups("scores", entries),
             tables.other_metrics("scores", entries),
         ],
@@ -30,28 +30,35 @@ def single_run(entry: Entry) -> Section:
 
 
 def of_study(found: Findings) -> Section:
+    """The results section for a study of any kind."""
     return _SECTIONS[found.kind](found)
 
 
 def _comparison(found: Findings) -> Section:
     name, metric = found.kind, found.entries[0].selection_metric
-    entries = sorted(with_references(found.entries), key=lambda own: -tables.merit(own, metric))
+    entries = sorted(
+        with_references(found.entries), key=lambda own: -tables.signed_score(entry, metric)
+    )
     runs = [entry for entry in entries if not entry.reference]
-    drawn = [*_bars(name, entries), *_learning(name, runs, "validation"), *_calibration(name, runs)]
+    figures = [
+        *_bars(name, entries),
+        *_learning(name, runs, "validation"),
+        *_calibration(name, runs),
+    ]
     if "ddi_rate" in entries[0].headline:
-        drawn.append(charts.safety(name, entries))
-    strays = [entry.label for entry in runs if not entry.shares(found.entries[0], "targets")]
+        figures.append(charts.safety(name, entries))
+    unmatched = [entry.label for entry in runs if not entry.shares(found.entries[0], "targets")]
     return Section(
         "Comparison",
         [
             tables.scores(name, "Models on one split", entries),
             tables.intervals(name, entries),
-            tables.tests(name, entries),
+            tables.paired_tests(name, entries),
             *tables.subgroups(name, entries),
             tables.other_metrics(name, entries),
         ],
-        drawn,
-        f"Scored on other targets than the rest: {', '.join(strays)}." if strays else "",
+        figures,
+        f"Scored on other targets than the rest: {', '.join(unmatched)}." if unmatched else "",
     )
 
 
@@ -59,34 +66,34 @@ def _against_base(found: Findings, title: str, table_title: str, warning: str) -
     name, runs, first = found.kind, found.entries, found.entries[0]
     is_base = not (first.metrics["variant"] or first.metrics["leak"])
     entries = with_references(runs) if is_base else list(runs)
-    made = [
+    section_tables = [
         tables.scores(name, table_title, entries, rank=name != "protocol"),
         tables.intervals(name, entries),
     ]
-    drawn = _bars(name, entries)
-    if is_base and (paired := [own for own in runs[1:] if own.shares(first, "patients")]):
-        made.append(tables.tests(name, runs, against=first))
-        drawn.append(charts.changes(name, first, paired, first.selection_metric))
-    same = [own.label for own in runs[1:] if own.metrics["test"] == first.metrics["test"]]
+    figures = _bars(name, entries)
+    if is_base and (paired := [run for run in runs[1:] if run.shares(first, "patients")]):
+        section_tables.append(tables.paired_tests(name, runs, against=first))
+        figures.append(charts.changes(name, first, paired, first.selection_metric))
+    same = [run.label for run in runs[1:] if run.metrics["test"] == first.metrics["test"]]
     if same:
         warning += (
             f" These score exactly as {first.label} does, so what they change may be absent from "
             f"this data or model: {', '.join(same)}."
         )
     if name == "ablation":
-        drawn += _learning(name, runs, "validation") + _learning(name, runs, "loss")
-        made += tables.subgroups(name, entries)
-    return Section(title, made, drawn, warning.strip())
+        figures += _learning(name, runs, "validation") + _learning(name, runs, "loss")
+        section_tables += tables.subgroups(name, entries)
+    return Section(title, section_tables, figures, warning.strip())
 
 
 def _sensitivity(found: Findings) -> Section:
     (key,), entries = found.varied, found.entries
     name = f"sensitivity-{key}"
-    drawn = [charts.sweep(name, key, entries, metric) for metric in entries[0].headline]
+    figures = [charts.sweep(name, key, entries, metric) for metric in entries[0].headline]
     if "ddi" in key and "ddi_rate" in entries[0].headline:
-        drawn.insert(0, charts.safety(name, entries, joined=True))
+        figures.insert(0, charts.safety(name, entries, joined=True))
     title = f"{entries[0].metrics['model']} by {key}"
-    return Section(f"Sensitivity to {key}", [tables.sweep(name, title, entries)], drawn)
+    return Section(f"Sensitivity to {key}", [tables.sweep(name, title, entries)], figures)
 
 
 def _grid(found: Findings) -> Section:
@@ -107,8 +114,8 @@ def _bars(name: str, entries: Sequence[Entry]) -> list[Chart]:
 
 
 def _learning(name: str, entries: Sequence[Entry], curve: str) -> list[Chart]:
-    descended = [entry for entry in entries if any(entry.metrics["curves"]["loss"])]
-    return [charts.learning(name, descended, curve)] if descended else []
+    with_loss = [entry for entry in entries if any(entry.metrics["curves"]["loss"])]
+    return [charts.learning(name, with_loss, curve)] if with_loss else []
 
 
 def _calibration(name: str, entries: Sequence[Entry]) -> list[Chart]:

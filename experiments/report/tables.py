@@ -1,4 +1,4 @@
-"""Tables of scores and of tests."""
+"""Builds the report's tables of scores and of significance tests."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -14,28 +14,33 @@ from experiments.report.published import SOURCES, published
 _WITHHELD = "withheld"
 
 
-def spread(per_seed: Sequence[float] | np.ndarray) -> str:
+def mean_and_std(per_seed: Sequence[float] | np.ndarray) -> str:
+    """Seeds' scores as their mean ± standard deviation in percent, or the one seed's score."""
     mean = percent(float(np.mean(per_seed)))
     return f"{mean} ± {percent(float(np.std(per_seed)))}" if len(per_seed) > 1 else mean
 
 
-def merit(entry: Entry, metric: str) -> float:
-    """Higher is better."""
+def signed_score(entry: Entry, metric: str) -> float:
+    """An entry's mean test score, negated for the DDI rate so that higher is always better."""
     return entry.estimate(metric).mean * (-1 if metric == "ddi_rate" else 1)
 
 
 def scores(name: str, title: str, entries: Sequence[Entry], *, rank: bool = True) -> Table:
+    """The table of headline test scores, beside any published ones.
+
+    With `rank`, the best in each column is in bold.
+    """
     first = entries[0]
     header, rows = ["Model"], [[entry.label] for entry in entries]
     strong, papers = set(), [published(entry) for entry in entries]
     for metric in first.headline:
         # The lowest DDI rate goes to whoever recommends least, so it is no prize.
         if rank and metric != "ddi_rate":
-            merits = np.round([merit(entry, metric) for entry in entries], 4)
-            strong |= {(int(row), len(header)) for row in np.flatnonzero(merits == merits.max())}
+            means = np.round([signed_score(entry, metric) for entry in entries], 4)
+            strong |= {(int(row), len(header)) for row in np.flatnonzero(means == means.max())}
         header.append(title_of(metric))
         for row, entry in zip(rows, entries, strict=True):
-            row.append(spread(entry.per_seed(metric)))
+            row.append(mean_and_std(entry.per_seed(metric)))
         if any(metric in paper for paper in papers):
             header.append(f"{title_of(metric)}, published")
             for row, paper in zip(rows, papers, strict=True):
@@ -48,14 +53,15 @@ def scores(name: str, title: str, entries: Sequence[Entry], *, rank: bool = True
 
 
 def sweep(name: str, title: str, entries: Sequence[Entry]) -> Table:
+    """The table of validation and test scores for each value of a swept setting."""
     first, metric = entries[0], entries[0].selection_metric
     header = ["Setting", "Labels", f"Validation {title_of(metric)}", *map(title_of, first.headline)]
     rows = [
         [
             entry.label,
             f"{len(entry.metrics['labels']):,}",
-            spread(entry.metrics["validation"][metric]["per_seed"]),
-            *(spread(entry.per_seed(own)) for own in first.headline),
+            mean_and_std(entry.metrics["validation"][metric]["per_seed"]),
+            *(mean_and_std(entry.per_seed(headline)) for headline in first.headline),
         ]
         for entry in entries
     ]
@@ -66,32 +72,37 @@ def sweep(name: str, title: str, entries: Sequence[Entry]) -> Table:
 
 
 def grid(validation: Mapping[str, Sequence[float]], winner: Entry) -> Table:
+    """The table of a grid search's points, from the best validation score to the worst."""
     ranked = sorted(validation, key=lambda label: -np.mean(validation[label]))
     return Table(
         "grid",
         "Every point on validation data",
         "In percent, mean ± standard deviation over seeds. Only the first was scored on test.",
         ["Point", f"Validation {title_of(winner.selection_metric)}"],
-        [[label, spread(validation[label])] for label in ranked],
+        [[label, mean_and_std(validation[label])] for label in ranked],
         {(0, 1)},
     )
 
 
 def intervals(name: str, entries: Sequence[Entry]) -> Table:
+    """The table of bootstrap intervals for each entry's headline metrics."""
     metrics = entries[0].headline
     return Table(
         f"{name}-intervals",
         f"{LEVEL:.0%} intervals",
         f"For the mean over seeds, in percent, from {DRAWS:,} resamples of the test patients.",
         ["Model", *map(title_of, metrics)],
-        [[own.label, *(_range(*own.estimate(m).interval) for m in metrics)] for own in entries],
+        [
+            [entry.label, *(_range(*entry.estimate(m).interval) for m in metrics)]
+            for entry in entries
+        ],
     )
 
 
-def tests(name: str, entries: Sequence[Entry], against: Entry | None = None) -> Table:
-    """Each entry against the given one, or else against the best of the others.
+def paired_tests(name: str, entries: Sequence[Entry], against: Entry | None = None) -> Table:
+    """The table of paired tests of each entry against `against`, or else the best of the others.
 
-    The test scores pick that best, so then every pair counts towards the correction.
+    The test scores pick that best, so then every pair counts towards Holm's correction.
     """
     metrics, places = entries[0].headline, range(len(entries))
     pairs = [
@@ -100,24 +111,26 @@ def tests(name: str, entries: Sequence[Entry], against: Entry | None = None) -> 
         if entries[i].shares(entries[j], "patients") and (not against or entries[j] is against)
     ]
     estimates = [{metric: entry.estimate(metric) for metric in metrics} for entry in entries]
-    found = {
+    differences = {
         (metric, i, j): difference(estimates[i][metric], estimates[j][metric])
         for metric in metrics
         for i, j in pairs
     }
-    family = {(metric, frozenset(pair)): own.p for (metric, *pair), own in found.items()}
+    family = {
+        (metric, frozenset(pair)): change.p for (metric, *pair), change in differences.items()
+    }
     corrected = dict(zip(family, holm([*family.values()]), strict=True))
     rows: list[list[str]] = []
     strong = set()
     for i in sorted({i for i, _ in pairs}):
-        rivals = [j for own, j in pairs if own == i]
-        j = max(rivals, key=lambda j: merit(entries[j], entries[0].selection_metric))
+        rivals = [j for first, j in pairs if first == i]
+        j = max(rivals, key=lambda j: signed_score(entries[j], entries[0].selection_metric))
         row = [entries[i].label, entries[j].label]
         for metric in metrics:
-            own, p = found[metric, i, j], corrected[metric, frozenset((i, j))]
+            change, p = differences[metric, i, j], corrected[metric, frozenset((i, j))]
             if p < 1 - LEVEL:
                 strong |= {(len(rows), len(row)), (len(rows), len(row) + 1)}
-            row += [f"{percent(own.mean)} {_range(own.low, own.high)}", _p_value(p)]
+            row += [f"{percent(change.mean)} {_range(change.low, change.high)}", _p_value(p)]
         rows.append(row)
     best = f"the best other model by {title_of(entries[0].selection_metric)}"
     caption = (
@@ -135,7 +148,7 @@ def tests(name: str, entries: Sequence[Entry], against: Entry | None = None) -> 
 def subgroups(name: str, entries: Sequence[Entry]) -> list[Table]:
     """A table for each way to divide the test set. Only runs on the first one's targets appear."""
     entries = [entry for entry in entries if entry.shares(entries[0], "targets")]
-    first, made = entries[0], []
+    first, tables = entries[0], []
     listed = "recommended" if "ddi_rate" in first.headline else f"in the top {RECALLED_LABELS}"
     for by in dict.fromkeys(group["by"] for group in first.subgroups):
         groups = [group for group in first.subgroups if group["by"] == by]
@@ -160,11 +173,12 @@ def subgroups(name: str, entries: Sequence[Entry]) -> list[Table]:
             )
         header = ["Model", *(group["group"] for group in groups)]
         slug = by.lower().replace(" ", "-")
-        made.append(Table(f"{name}-by-{slug}", f"By {by.lower()}", caption, header, rows))
-    return made
+        tables.append(Table(f"{name}-by-{slug}", f"By {by.lower()}", caption, header, rows))
+    return tables
 
 
 def other_metrics(name: str, entries: Sequence[Entry]) -> Table:
+    """The table of the test metrics that are not headline ones, and of calibration error."""
     first = entries[0]
     metrics = [metric for metric in first.metrics["test"] if metric not in first.headline]
     # The task's own subgroup metrics have no minimum size.

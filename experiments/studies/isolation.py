@@ -1,4 +1,4 @@
-"""Runs work in a process of its own, whose memory is returned and whose crash ends nothing else."""
+"""Does work in a child process, so that its memory is freed and its crash stops nothing else."""
 
 import multiprocessing
 import os
@@ -19,12 +19,17 @@ from experiments.ui import runtime
 
 
 class Outcome(NamedTuple):
+    """What some work returned, or the message of the error that stopped it."""
+
     value: Any = None
     error: str = ""
 
 
 def attempt(work: Callable[..., Any], config: RunConfig, *arguments: Any) -> Outcome:
-    """`work(config, *arguments)`. A model that was registered, not installed, exists only here."""
+    """Calls `work(config, *arguments)` in a child process, and returns its value or its error.
+
+    A model that was registered, not installed, exists only in this process, so its work stays here.
+    """
     key = f"{config.spec.task.name}.{config.spec.name}"
     if key not in entry_points(group="ehr_jax.models").names:
         outcome = _caught(work, config, *arguments)

@@ -15,7 +15,7 @@ from ehr_jax.errors import UserError, unknown_name
 from ehr_jax.model import Model
 from ehr_jax.settings import Settings, parse_assignments
 from ehr_jax.storage.files import locate
-from experiments.report.blocks import shown
+from experiments.report.blocks import setting_text
 from experiments.ui.cli import Options
 
 STUDIES = ("comparison", "ablation", "sensitivity", "grid", "protocol")
@@ -33,7 +33,7 @@ SWEEPS: dict[str, dict[str, Sequence[Any]]] = {
 
 
 class Job(NamedTuple):
-    """A run, and its folder's name. Studies that need the same run share it."""
+    """A run to train, with its label and its folder's name. Several studies may share it."""
 
     label: str
     folder: str
@@ -49,13 +49,23 @@ class Study(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """`broken` says why each of the models that could not be loaded was not."""
+    """The studies to carry out. `broken` has the error of each model that could not be loaded."""
 
     studies: list[Study]
     broken: dict[str, str]
 
 
 class Planner:
+    """Turns the flags of `compare` or `study` into the runs to train.
+
+    Args:
+        options: What all the runs share.
+        task: The task's name, or empty if the models imply it.
+        model: The model that a study is about.
+        models: The models to compare, between commas. Empty means all of the task's.
+        grid: Each setting to vary with its values, as `key=a,b,c`.
+    """
+
     def __init__(
         self,
         options: Options,
@@ -79,11 +89,15 @@ class Planner:
         self._known: set[str] = set()
 
     def workdir(self, given: str, name: str) -> Path:
-        """The default leaves out the models and the grid, so that adding to them resumes."""
+        """The study's folder: `given`, or else one named after `name` and the options.
+
+        The default leaves out the models and the grid, so that adding to them resumes.
+        """
         digest = hashlib.sha256(repr(self._options).encode()).hexdigest()[:8]
         return locate(given or f"runs/{name}-{self._options.source.dataset}-{digest}")
 
     def plan(self, names: Sequence[str]) -> Plan:
+        """The plan for the named kinds of study. `paper` stands for those in `PAPER`."""
         for name in names or [""]:
             if name not in (*STUDIES, "paper"):
                 raise unknown_name("study", name, [*STUDIES, "paper"])
@@ -145,7 +159,7 @@ class Planner:
         jobs = {}
         for values in itertools.product(*grid.values()):
             config = self._config(self._model, "", dict(zip(grid, values, strict=True)))
-            label = ", ".join(f"{key}={shown(key, config.settings[key])}" for key in grid)
+            label = ", ".join(f"{key}={setting_text(key, config.settings[key])}" for key in grid)
             exact = repr([config.settings[key] for key in grid]).encode()
             folder = f"{_safe(f'{base.folder}-{label}')}-{hashlib.sha256(exact).hexdigest()[:6]}"
             jobs[folder] = Job(label, base.folder if config == base.config else folder, config)
@@ -158,12 +172,12 @@ class Planner:
     def _config(self, model: str, variant: str, changes: Settings) -> RunConfig:
         source, seeds, ddi_file, settings = self._options
         default = RunConfig.create(model, source, task=self.task)
-        own = set(default.settings)
+        keys = set(default.settings)
         if default.spec.module.pretraining_loss is Model.pretraining_loss:
-            own.remove("pretraining_epochs")
-        self._known |= own
+            keys.remove("pretraining_epochs")
+        self._known |= keys
         # Unlike in `train`, the variant wins, or --set=layers=2 would undo w/o-T.
-        own -= default.spec.variants.get(variant, {}).keys()
+        keys -= default.spec.variants.get(variant, {}).keys()
         try:
             return RunConfig.create(
                 model,
@@ -172,13 +186,14 @@ class Planner:
                 seeds=seeds,
                 variant=variant,
                 ddi_file=ddi_file,
-                settings={key: settings[key] for key in own & settings.keys()} | dict(changes),
+                settings={key: settings[key] for key in keys & settings.keys()} | dict(changes),
             )
         except UserError as error:
             raise UserError(f"{model}: {error}") from None
 
 
 def names_in(text: str, separator: str = ",") -> list[str]:
+    """The names between the separators, stripped, and without empty ones."""
     return [name for word in text.split(separator) if (name := word.strip())]
 
 

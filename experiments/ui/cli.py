@@ -1,4 +1,4 @@
-"""What all commands share, and `ehr-jax NAME`, which runs `experiments.NAME`.
+"""The flags and error handling that all commands share, and the `ehr-jax` entry point.
 
 Commands import the library lazily, so that `--help` waits for none of it.
 """
@@ -53,6 +53,7 @@ type FlagsFunction = Callable[[flags.FlagValues], None]
 
 
 def define_source_flags(flag_values: flags.FlagValues, dataset: str | None = None) -> None:
+    """Defines the flags that say which records to read. `dataset` is the default, if any."""
     flags.DEFINE_string(
         "dataset",
         dataset,
@@ -67,17 +68,19 @@ def define_source_flags(flag_values: flags.FlagValues, dataset: str | None = Non
 
 
 def define_model_flags(flag_values: flags.FlagValues) -> None:
+    """Defines --model and --task."""
     names = ", ".join(sorted({name for _, name in registry.models()}))
     flags.DEFINE_string("model", None, f"One of {names}.", flag_values, required=True)
     flags.DEFINE_string("task", "", "diagnosis or medication, if it serves both.", flag_values)
 
 
 def source(flag_values: flags.FlagValues) -> ehr_jax.Source:
+    """The records that the flags of `define_source_flags` name."""
     return ehr_jax.Source(flag_values.dataset, flag_values.data_dir, flag_values.drug_map)
 
 
 class Options(NamedTuple):
-    """What every run of a command shares."""
+    """The data, seeds and settings that all the runs of one command share."""
 
     source: "ehr_jax.Source"  # Unquoted, NamedTuple would import pandas even for --help.
     seeds: list[int]
@@ -86,6 +89,10 @@ class Options(NamedTuple):
 
 
 def define_run_flags(flag_values: flags.FlagValues, *, seeds: str, workdir: str) -> None:
+    """Defines the flags of a command that trains.
+
+    `seeds` is the default of --seeds, and `workdir` is how the help spells the default folder.
+    """
     define_source_flags(flag_values)
     flags.DEFINE_string("ddi_file", "", "Interacting drugs, in place of our rules.", flag_values)
     flags.DEFINE_string("smiles_file", None, "Molecules, for models that read them.", flag_values)
@@ -97,6 +104,7 @@ def define_run_flags(flag_values: flags.FlagValues, *, seeds: str, workdir: str)
 
 
 def options(flag_values: flags.FlagValues) -> Options:
+    """The parsed flags of `define_run_flags`. A short form such as --epochs wins over --set."""
     settings = parse_assignments(flag_values.set)
     settings |= {
         name: str(flag_values[name].value) for name in _SHORT_FORMS if flag_values[name].present
@@ -125,7 +133,11 @@ def execute(
     description: str | None,
     argv: Sequence[str] = (),
 ) -> None:
-    """Runs a command. A user's mistake exits with a message and no traceback."""
+    """Parses a command's flags and calls its `main`, or prints its help.
+
+    A user's mistake exits with a message and no traceback. `argv` starts with the program's name,
+    and is `sys.argv` by default.
+    """
     _, *arguments = argv or sys.argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A log gets each line as it comes, and a character that its encoding lacks ends nothing.
@@ -156,6 +168,7 @@ def execute(
 
 
 def main() -> None:
+    """The `ehr-jax` program: `ehr-jax NAME` executes the module `experiments.NAME`."""
     name, *arguments = sys.argv[1:] or ["help"]
     if name == "help" and arguments:
         name, arguments = arguments[0], ["--help"]

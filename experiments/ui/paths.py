@@ -9,6 +9,7 @@ lazy from ehr_jax.storage.workdir import CONFIG
 
 
 def output(text: str, *, folder: bool = False) -> Path:
+    """The path that --output names, which must be local, and a file unless `folder` is set."""
     if "://" in text:
         raise UserError(f"--output must be on a disk, unlike {text}.")
     path = Path(text).expanduser()
@@ -18,12 +19,13 @@ def output(text: str, *, folder: bool = False) -> Path:
 
 
 def refuse_to_overwrite(target: Path, inputs: Iterable[Path]) -> None:
+    """Raises a `UserError` if `target` is one of the input files, under any name."""
     if target.exists() and any(map(target.samefile, inputs)):
         raise UserError(f"--output would overwrite {target}, which is an input.")
 
 
 def load_run(workdir: str) -> ehr_jax.Run:
-    """A study's folder holds several runs, so its user is told which there are."""
+    """Opens a trained run. Given a study's folder, the error lists the runs inside it."""
     folder = Path(workdir).expanduser()
     inner = sorted(str(path.parent) for path in folder.glob(f"runs/*/{CONFIG}"))
     if inner and not (folder / CONFIG).exists():

@@ -13,7 +13,7 @@ _LOG_WIDTH = 200
 
 
 def plain_console(*, stderr: bool = False) -> Console:
-    """Names from users' files are printed, so nothing is read as markup."""
+    """A Rich console that reads nothing as markup, since it prints names from users' files."""
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)
     if not console.is_terminal:
         console.width = _LOG_WIDTH
@@ -21,7 +21,7 @@ def plain_console(*, stderr: bool = False) -> Console:
 
 
 class Activity:
-    """A context in which work is shown. Print through `console` while it lasts."""
+    """A context manager that shows progress. Print through its `console` while it is open."""
 
     def __init__(self, doing: str, *, stderr: bool = False) -> None:
         self.console = plain_console(stderr=stderr)
@@ -53,10 +53,11 @@ class Activity:
             self._bar.stop()
 
     def update(self, doing: str, done: int | None = None, total: int | None = None) -> None:
+        """Says what is being done now and, if known, how much of it is finished."""
         self._bar.update(self._task.id, description=doing, completed=done, total=total)
 
     def log(self, line: str) -> None:
-        """A line for a log. A terminal has the bar instead."""
+        """Prints a line, unless the output is a terminal, which has the bar instead."""
         if self._bar.disable:
             self.console.print(line)
             self._last_line = time.monotonic()

@@ -1,4 +1,4 @@
-"""Sets JAX up for a command: the compilation cache, and several hosts."""
+"""Sets the process up for a command: JAX's compilation cache, logging, and several hosts."""
 
 import contextlib
 import hashlib
@@ -15,9 +15,10 @@ lazy from ehr_jax.storage.files import cache_dir, private_folder
 
 
 def keep_compilations() -> None:
-    """Through the environment, so that JAX need not be imported yet and child processes share it.
+    """Turns on JAX's persistent compilation cache. Call it before JAX is imported.
 
-    Whoever can write to the cache can run code, so it is private. Each kind of CPU has its own.
+    It sets environment variables, so child processes share the cache. Whoever can write to the
+    cache can execute code, so it is private. Each kind of CPU has its own.
     """
     cpu = Path("/proc/cpuinfo")
     features = re.findall(r"^(?:flags|Features).*", cpu.read_text(), re.M) if cpu.exists() else []
@@ -34,6 +35,7 @@ def mute_library_logs() -> None:
 
 
 def define_host_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags for training on several hosts."""
     flags.DEFINE_string(
         "coordinator", "", "For several hosts: auto, or host 0's ADDRESS:PORT.", flag_values
     )
@@ -42,7 +44,7 @@ def define_host_flags(flag_values: flags.FlagValues) -> None:
 
 
 def join_hosts(flag_values: flags.FlagValues) -> bool:
-    """Returns whether this process is the one that reports."""
+    """Connects to the other hosts, if the flags name any. Returns whether this is the first."""
     address, hosts, host = flag_values.coordinator, flag_values.hosts, flag_values.host
     if not address and hosts is None and host is None:
         return True

@@ -1,4 +1,4 @@
-"""Parses a command's flags, and words its help and its complaints about them."""
+"""Parses a command's flags, and writes its help and its messages about mistakes in them."""
 
 import shutil
 import textwrap
@@ -51,6 +51,7 @@ def parse(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
 
 
 def help_text(description: str, flag_values: flags.FlagValues) -> str:
+    """What --help prints: the description, and then the flags, the required ones first."""
     width = min(shutil.get_terminal_size().columns, _WIDEST)
     lines = [description.strip(), "", "Flags:"]
     for name in sorted(flag_values, key=lambda name: not _required(flag_values[name])):
