@@ -56,7 +56,7 @@ def export(booster: HistGradientBoostingClassifier) -> dict[str, np.ndarray]:
             children[tree, nodes] = np.where(is_leaf, nodes, [field("cleft"), field("cright")]).T
             features[tree, nodes] = np.where(is_leaf, 0, field("split_index"))
             thresholds[tree, nodes], values[tree, nodes] = field("threshold"), field("leaf_value")
-        values[0] += model.get_header_accessor().get_field("base_scores").item()
+        values[0] += float(model.get_header_accessor().get_field("base_scores")[0])
     # Rounded down, a threshold splits float32 values just as it did.
     rounded = thresholds.astype(np.float32)
     rounded = np.where(rounded > thresholds, np.nextafter(rounded, -np.inf), rounded)

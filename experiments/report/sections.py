@@ -37,7 +37,7 @@ def of_study(found: Findings) -> Section:
 def _comparison(found: Findings) -> Section:
     name, metric = found.kind, found.entries[0].selection_metric
     entries = sorted(
-        with_references(found.entries), key=lambda own: -tables.signed_score(entry, metric)
+        with_references(found.entries), key=lambda entry: -tables.signed_score(entry, metric)
     )
     runs = [entry for entry in entries if not entry.reference]
     figures = [
