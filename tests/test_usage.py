@@ -5,6 +5,7 @@ import io
 import os
 import pty
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -132,6 +133,32 @@ def test_a_reader_that_leaves_early_causes_no_noise():
     done = subprocess.run([*EHR_JAX, "train", "--help"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert done.stderr == b""
+
+
+def test_a_malformed_row_that_is_not_utf8_gets_one_message(tmp_path):
+    rows = b"p,v,2020-01-01,diagnosis,4019,icd9\n" * 3000 + b"\xff,\n"
+    (tmp_path / "in.csv").write_bytes(b"patient_id,visit_id,time,kind,code,system\n" + rows)
+    words = ["prepare", "--dataset=table", "--data_dir=in.csv", "--output=out.parquet"]
+    done = subprocess.run([*EHR_JAX, *words], cwd=tmp_path, stderr=subprocess.PIPE)
+    assert done.stderr.startswith(b"Error: in.csv") and b"Traceback" not in done.stderr
+
+
+def test_a_damaged_checkpoint_gets_one_message(tmp_path, pytestconfig):
+    run = shutil.copytree(pytestconfig.rootpath / "tests/stored/format-1-csrec", tmp_path / "run")
+    for path in run.glob("checkpoints/*/arrays/d/*"):
+        path.write_bytes(path.read_bytes()[::-1])
+    words = ["evaluate", f"--workdir={run}", "--dataset=synthetic"]
+    done = subprocess.run([*EHR_JAX, *words], stderr=subprocess.PIPE, text=True)
+    assert "damaged" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_other_unraisable_errors_are_shown(capsys):
+    class Faulty:
+        def __del__(self):
+            raise RuntimeError("a fault of our own")
+
+    cli.execute(lambda flag_values: None, lambda flag_values: Faulty(), "", ["command"])
+    assert "a fault of our own" in capsys.readouterr().err
 
 
 def test_a_log_hears_of_long_work_in_plain_lines(monkeypatch):

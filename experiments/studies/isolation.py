@@ -62,7 +62,7 @@ def _cause(exit_code: int) -> str:
 def _serve(pipe: Connection, work: Callable[..., Any], saved: dict, *arguments: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears it, and we follow the parent.
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    runtime.mute_library_logs()
+    runtime.hide_duplicate_errors()
     pipe.send(_caught(work, RunConfig.from_json(saved), *arguments))
 
 

@@ -153,7 +153,7 @@ def execute(
         usage.parse(flag_values, arguments)
         if "workdir" in flag_values:
             runtime.keep_compilations()
-        runtime.mute_library_logs()
+        runtime.hide_duplicate_errors()
         main(flag_values)
     except BrokenPipeError:  # As in `predict | head`. An orderly exit would flush, and fail again.
         os._exit(_READER_LEFT)

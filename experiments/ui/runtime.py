@@ -5,6 +5,7 @@ import hashlib
 import os
 import platform
 import re
+import sys
 from pathlib import Path
 
 from absl import flags, logging
@@ -12,6 +13,14 @@ lazy import jax
 
 from ehr_jax.errors import UserError
 lazy from ehr_jax.storage.files import cache_dir, private_folder
+
+# Errors in callbacks from native code, which no caller can catch, and the function of each.
+_DUPLICATE_ERRORS = {
+    # TensorStore ends other reads of a damaged checkpoint after Orbax has closed its event loop.
+    (RuntimeError, "call_soon_threadsafe"),
+    # Arrow cannot decode a malformed CSV row for our handler, and then raises its own error.
+    (UnicodeDecodeError, "pyarrow._csv._handle_invalid_row"),
+}
 
 
 def keep_compilations() -> None:
@@ -29,9 +38,17 @@ def keep_compilations() -> None:
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 
 
-def mute_library_logs() -> None:
-    """Turns off absl's log, where Orbax's threads print tracebacks of errors that we report."""
-    logging.get_absl_logger().setLevel("CRITICAL")
+def hide_duplicate_errors() -> None:
+    """Keeps libraries from printing tracebacks about a failure that our own message reports."""
+    logging.get_absl_logger().setLevel("CRITICAL")  # Each of Orbax's threads logs a failed save.
+    sys.unraisablehook = _report_unraisable
+
+
+def _report_unraisable(unraisable: sys.UnraisableHookArgs) -> None:
+    traceback = unraisable.exc_traceback
+    origin = traceback.tb_frame.f_code.co_name if traceback else ""
+    if (unraisable.exc_type, origin) not in _DUPLICATE_ERRORS:
+        sys.__unraisablehook__(unraisable)
 
 
 def define_host_flags(flag_values: flags.FlagValues) -> None:
