@@ -9,9 +9,12 @@ from pathlib import Path
 from absl import flags
 
 from experiments.ui import cli
+lazy from ehr_jax.datasets.download import download
+lazy from experiments.ui.progress import Activity
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax download`."""
     names = "mimic3_demo, mimic4_demo or diabetes130."
     flags.DEFINE_string("dataset", None, names, flag_values, required=True)
     flags.DEFINE_string("data_dir", "", "Where the files go; data/DATASET by default.", flag_values)
@@ -19,9 +22,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    from ehr_jax.datasets.download import download
-    from experiments.ui.progress import Activity
-
+    """Fetches the files that the dataset's folder lacks."""
     folder = Path(flag_values.data_dir or f"data/{flag_values.dataset}").expanduser()
     with Activity(f"Fetching {flag_values.dataset}"):
         fetched = download(flag_values.dataset, folder, flag_values.mirror)
@@ -29,4 +30,4 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

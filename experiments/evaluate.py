@@ -7,9 +7,14 @@ Example:
 from absl import flags
 
 from experiments.ui import cli, paths
+lazy from ehr_jax import readers
+lazy from ehr_jax.storage.files import write_json
+lazy from experiments.ui.console import show_cohort, show_results
+lazy from experiments.ui.progress import Activity
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax evaluate`."""
     flags.DEFINE_string("workdir", None, "A trained run's folder.", flag_values, required=True)
     cli.define_source_flags(flag_values)
     flags.DEFINE_string("output", "", "A JSON file for the metrics.", flag_values)
@@ -17,11 +22,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    from ehr_jax import readers
-    from ehr_jax.storage.files import write_json
-    from experiments.ui.console import show_cohort, show_results
-    from experiments.ui.progress import Activity
-
+    """Scores the run on the dataset, and prints or writes the metrics."""
     source = cli.source(flag_values)
     target = paths.output(flag_values.output) if flag_values.output else None
     with Activity("Reading and scoring"):
@@ -40,4 +41,4 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

@@ -11,15 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from absl import flags
+lazy import pandas as pd
 
 import ehr_jax
 from ehr_jax.errors import UserError
 from experiments.ui import cli, paths
+lazy from ehr_jax import readers
+lazy from ehr_jax.prediction import NOTICE, output
+lazy from experiments.ui.listing import printable, show_predictions
+lazy from experiments.ui.progress import Activity
 
 _EVENT_TABLE = "A table with the columns patient_id, visit_id, time, kind, code and system"
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax predict`."""
+
     def text(name: str, meaning: str) -> None:
         flags.DEFINE_string(name, "", meaning, flag_values)
 
@@ -37,13 +44,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    import pandas as pd
-
-    from ehr_jax import readers
-    from ehr_jax.prediction import NOTICE, output
-    from experiments.ui.listing import printable, show_predictions
-    from experiments.ui.progress import Activity
-
+    """Reads the patients' records, and prints or writes their predictions."""
     source = _source(flag_values)
     target = paths.output(flag_values.output) if flag_values.output else None
     names = "top_k", "seed", "raw", "max_severity"
@@ -78,7 +79,7 @@ def main(flag_values: flags.FlagValues) -> None:
     print(NOTICE, file=sys.stderr)
 
 
-def _source(flag_values: flags.FlagValues) -> "ehr_jax.Source":
+def _source(flag_values: flags.FlagValues) -> ehr_jax.Source:
     if flag_values.input and flag_values.data_dir:
         raise UserError("--input and --data_dir mean the same. Give only one.")
     path = flag_values.input or flag_values.data_dir
@@ -89,9 +90,9 @@ def _source(flag_values: flags.FlagValues) -> "ehr_jax.Source":
 
 
 def _items(values: list[str]) -> list[str]:
-    """A list flag may be repeated; no value may replace an earlier one."""
+    """The items of a flag that may be repeated, and may hold several between commas."""
     return [item.strip() for value in values for item in value.split(",") if item.strip()]
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

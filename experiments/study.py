@@ -8,9 +8,12 @@ Examples:
 from absl import flags
 
 from experiments.ui import cli
+lazy from experiments.studies.conduct import conduct
+lazy from experiments.studies.plans import Planner, names_in
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax study`."""
     names = "paper, ablation, sensitivity, grid, protocol or comparison; commas join several."
     flags.DEFINE_string("name", None, names, flag_values, required=True)
     cli.define_model_flags(flag_values)
@@ -20,9 +23,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    from experiments.studies.conduct import conduct
-    from experiments.studies.plans import Planner, names_in
-
+    """Plans the studies, trains their runs and writes the report."""
     planner = Planner(
         cli.options(flag_values),
         flag_values.task,
@@ -37,4 +38,4 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

@@ -10,9 +10,12 @@ import shlex
 from absl import flags
 
 from experiments.ui import cli, paths
+lazy from ehr_jax.synthetic import write_hospital
+lazy from experiments.ui.progress import Activity
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the flags of `ehr-jax synthesize`."""
     flags.DEFINE_string("output", None, "A new or empty folder.", flag_values, required=True)
     flags.DEFINE_integer(
         "patients", 3000, "How many; MIMIC-IV has 223000.", flag_values=flag_values
@@ -21,9 +24,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    from ehr_jax.synthetic import write_hospital
-    from experiments.ui.progress import Activity
-
+    """Writes the hospital, and says how to read it."""
     folder = paths.output(flag_values.output, folder=True)
     with Activity("Inventing patients"):
         write_hospital(folder, flag_values.patients, flag_values.seed)
@@ -32,4 +33,4 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(define_flags, main, __doc__)
+    cli.execute(define_flags, main, __doc__)

@@ -20,13 +20,12 @@ PROGRAM = """
 import os, signal
 from ehr_jax.training import fit
 from ehr_jax.training.observer import Observer
-from ehr_jax.api import train_in
 from experiments.ui import cli
 from experiments import train
 fit.CHECKPOINT_INTERVAL_S = 0
 if os.environ["DIE"]:
     Observer.epoch_done = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-cli.run(train.define_flags, train.main, "")
+cli.execute(train.define_flags, train.main, "")
 """
 
 

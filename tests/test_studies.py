@@ -9,14 +9,13 @@ import json
 import os
 import re
 import shutil
-import struct
 import subprocess
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ehr_jax
 from ehr_jax import registry
@@ -64,7 +63,7 @@ def command(frame, tmp_path_factory):
 
     def run(module, folder, *flags):
         shared = ["--dataset=table", f"--data_dir={path}", f"--workdir={folder}", "--seeds=0,1"]
-        cli.run(module.define_flags, module.main, "", ["command", *shared, *flags])
+        cli.execute(module.define_flags, module.main, "", ["command", *shared, *flags])
 
     return run
 
@@ -177,10 +176,8 @@ def test_train_writes_a_page_and_tensorboard_curves(command, folder, tmp_path):
     run = shutil.copytree(folder / "runs" / "tiny", tmp_path / "run")
     command(train, run, "--model=tiny")
     assert table(folder, "comparison").loc["tiny", "Jaccard"] in (run / "report.html").read_text()
-    stream, losses = io.BytesIO(next(run.glob("tensorboard/seed-1/*")).read_bytes()), []
-    while header := stream.read(12):
-        event = Event.FromString(stream.read(struct.unpack("<QI", header)[0] + 4)[:-4])
-        losses += [(event.step, v.simple_value) for v in event.summary.value if v.tag == "loss"]
+    events = EventAccumulator(str(run / "tensorboard" / "seed-1")).Reload()
+    losses = [(event.step, event.value) for event in events.Scalars("loss")]
     expected = json.loads((run / "metrics.json").read_text())["curves"]["loss"][1]
     np.testing.assert_allclose(losses, [*enumerate(expected, 1)], rtol=1e-6)
 
@@ -188,7 +185,7 @@ def test_train_writes_a_page_and_tensorboard_curves(command, folder, tmp_path):
 def test_runs_on_other_patients_are_not_paired(folder):
     entry = Entry.read("tiny", folder / "runs" / "tiny")
     other = dataclasses.replace(entry, aggregates=entry.aggregates | {"test_patients_sha256": ""})
-    found = tables.tests("", [*entry.references, other])
+    found = tables.paired_tests("", [*entry.references, other])
     assert [row[0] for row in found.rows] == ["frequency", "repeat"]
     assert "cannot be paired" in found.caption
 
@@ -210,6 +207,13 @@ def test_published_figures_stand_only_beside_full_mimic(folder, changes, patient
     found = tables.scores("", "", [entry])
     cells = dict(zip(found.header, found.rows[0], strict=True))
     assert cells.get("Jaccard, published") == ("58.01" if shown else None)
+
+
+def test_csv_escapes_formulas_but_not_negative_numbers():
+    formulas, harmless = ["-1+1", "@A1", " +1", "\xa0=1", "\tA"], ["-7", "-0.25", "a=1", ""]
+    made = Table("name", "", "", formulas, [harmless])
+    header, row = csv.reader(io.StringIO(formats.as_csv(made)))
+    assert (header, row) == ([f"'{cell}" for cell in formulas], harmless)
 
 
 def test_text_stays_text_in_every_format():

@@ -5,6 +5,7 @@ import io
 import os
 import pty
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -18,19 +19,19 @@ from ehr_jax.readers import DATASETS
 from ehr_jax.registry import models
 from experiments.ui import cli, progress
 
-EHR_JAX = [sys.executable, "-c", "from experiments import cli; cli.main()"]
+EHR_JAX = [sys.executable, "-c", "from experiments.ui import cli; cli.main()"]
 
 
 @pytest.fixture
 def ehr_jax_command(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
 
-    def run(line):
+    def execute(line):
         monkeypatch.setattr(sys, "argv", ["ehr-jax", *line.split()])
         cli.main()
         return capsys.readouterr().out
 
-    return run
+    return execute
 
 
 def test_help_and_mistyped_flags_import_no_large_library():
@@ -100,6 +101,10 @@ def test_a_mistyped_name_suggests_the_nearest(line, nearest, ehr_jax_command, tm
         ("train", "Give --model and --dataset. See --help."),
         ("predict --workdir=run --top_k=many", "--top_k must be a positive integer, not 'many'"),
         ("predict --workdir=run --top_k=0", "--top_k must be a positive integer, not '0'"),
+        ("predict --top_k=many --workdir=run", "--top_k must be a positive integer, not 'many'"),
+        ("predict --workdir=run --raw=maybe", "--raw must be true or false, not 'maybe'"),
+        ("predict --noraw=1 --workdir=run", "--noraw=1 does not take an argument"),
+        ("train --model=csrec", "Give --dataset. See --help."),
         ("predict --workdir=run", "Give --input .* patient_id, visit_id"),
         ("predict --workdir=run --input=absent.csv", "absent.csv does not exist"),
         ("predict --workdir=run --input=a.csv --data_dir=b.csv", "Give only one"),
@@ -128,6 +133,32 @@ def test_a_reader_that_leaves_early_causes_no_noise():
     done = subprocess.run([*EHR_JAX, "train", "--help"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert done.stderr == b""
+
+
+def test_a_malformed_row_that_is_not_utf8_gets_one_message(tmp_path):
+    rows = b"p,v,2020-01-01,diagnosis,4019,icd9\n" * 3000 + b"\xff,\n"
+    (tmp_path / "in.csv").write_bytes(b"patient_id,visit_id,time,kind,code,system\n" + rows)
+    words = ["prepare", "--dataset=table", "--data_dir=in.csv", "--output=out.parquet"]
+    done = subprocess.run([*EHR_JAX, *words], cwd=tmp_path, stderr=subprocess.PIPE)
+    assert done.stderr.startswith(b"Error: in.csv") and b"Traceback" not in done.stderr
+
+
+def test_a_damaged_checkpoint_gets_one_message(tmp_path, pytestconfig):
+    run = shutil.copytree(pytestconfig.rootpath / "tests/stored/format-1-csrec", tmp_path / "run")
+    for path in run.glob("checkpoints/*/arrays/d/*"):
+        path.write_bytes(path.read_bytes()[::-1])
+    words = ["evaluate", f"--workdir={run}", "--dataset=synthetic"]
+    done = subprocess.run([*EHR_JAX, *words], stderr=subprocess.PIPE, text=True)
+    assert "damaged" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_other_unraisable_errors_are_shown(capsys):
+    class Faulty:
+        def __del__(self):
+            raise RuntimeError("a fault of our own")
+
+    cli.execute(lambda flag_values: None, lambda flag_values: Faulty(), "", ["command"])
+    assert "a fault of our own" in capsys.readouterr().err
 
 
 def test_a_log_hears_of_long_work_in_plain_lines(monkeypatch):

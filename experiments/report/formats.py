@@ -5,6 +5,9 @@ import io
 import re
 from collections.abc import Callable
 
+import pyarrow as pa
+
+from ehr_jax.tabular.spreadsheets import escape_formulas
 from experiments.report.blocks import Table
 
 _LATEX = str.maketrans(
@@ -18,17 +21,16 @@ _LONG_CELL = 100
 
 
 def as_csv(table: Table) -> str:
+    """The table's header and rows as CSV, with nothing that a spreadsheet would evaluate."""
     text = io.StringIO()
-    # A spreadsheet runs a cell that starts like a formula.
-    rows = [
-        [re.sub(r"^(?=\s*[=+@-])", "'", cell) for cell in row]
-        for row in (table.header, *table.rows)
-    ]
+    rows = (escape_formulas(pa.array(row)).to_pylist() for row in (table.header, *table.rows))
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
 
 
 def as_markdown(table: Table) -> str:
+    """The table's title, caption and cells as GitHub-flavoured Markdown."""
+
     def escape(text: str) -> str:
         # An underscore inside a word is no emphasis.
         return re.sub(r"[\\`*<>|&~$\[\]]|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
@@ -40,7 +42,7 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """Needs the booktabs and graphicx packages."""
+    """The table as a LaTeX float, which needs the booktabs and graphicx packages."""
 
     def escape(text: str) -> str:
         return re.sub("-(?=-)", "-{}", _one_line(text).translate(_LATEX))  # Or -- is a dash.

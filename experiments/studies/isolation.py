@@ -1,4 +1,4 @@
-"""Runs work in a process of its own, whose memory is returned and whose crash ends nothing else."""
+"""Does work in a child process, so that its memory is freed and its crash stops nothing else."""
 
 import multiprocessing
 import os
@@ -15,15 +15,21 @@ import jax
 
 from ehr_jax.config.run import RunConfig
 from ehr_jax.errors import UserError
+from experiments.ui import runtime
 
 
 class Outcome(NamedTuple):
+    """What some work returned, or the message of the error that stopped it."""
+
     value: Any = None
     error: str = ""
 
 
 def attempt(work: Callable[..., Any], config: RunConfig, *arguments: Any) -> Outcome:
-    """`work(config, *arguments)`. A model that was registered, not installed, exists only here."""
+    """Calls `work(config, *arguments)` in a child process, and returns its value or its error.
+
+    A model that was registered, not installed, exists only in this process, so its work stays here.
+    """
     key = f"{config.spec.task.name}.{config.spec.name}"
     if key not in entry_points(group="ehr_jax.models").names:
         outcome = _caught(work, config, *arguments)
@@ -56,6 +62,7 @@ def _cause(exit_code: int) -> str:
 def _serve(pipe: Connection, work: Callable[..., Any], saved: dict, *arguments: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears it, and we follow the parent.
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    runtime.hide_duplicate_errors()
     pipe.send(_caught(work, RunConfig.from_json(saved), *arguments))
 
 

@@ -1,6 +1,6 @@
-"""What all commands share, and `ehr-jax NAME`, which runs `experiments.NAME`.
+"""The flags and error handling that all commands share, and the `ehr-jax` entry point.
 
-Commands import the library inside their functions, so that `--help` waits for none of it.
+Commands import the library lazily, so that `--help` waits for none of it.
 """
 
 import gc
@@ -49,10 +49,11 @@ _ALLOCATIONS_A_COLLECTION = 50_000
 _PATH = re.compile(r"(data_dir|drug_map|\w+_file)=.*", re.DOTALL)
 _SHORT_FORMS = ("split_seed", "epochs", "smiles_file")
 
-Step = Callable[[flags.FlagValues], None]
+type FlagsFunction = Callable[[flags.FlagValues], None]
 
 
 def define_source_flags(flag_values: flags.FlagValues, dataset: str | None = None) -> None:
+    """Defines the flags that say which records to read. `dataset` is the default, if any."""
     flags.DEFINE_string(
         "dataset",
         dataset,
@@ -67,25 +68,31 @@ def define_source_flags(flag_values: flags.FlagValues, dataset: str | None = Non
 
 
 def define_model_flags(flag_values: flags.FlagValues) -> None:
+    """Defines --model and --task."""
     names = ", ".join(sorted({name for _, name in registry.models()}))
     flags.DEFINE_string("model", None, f"One of {names}.", flag_values, required=True)
     flags.DEFINE_string("task", "", "diagnosis or medication, if it serves both.", flag_values)
 
 
-def source(flag_values: flags.FlagValues) -> "ehr_jax.Source":
+def source(flag_values: flags.FlagValues) -> ehr_jax.Source:
+    """The records that the flags of `define_source_flags` name."""
     return ehr_jax.Source(flag_values.dataset, flag_values.data_dir, flag_values.drug_map)
 
 
 class Options(NamedTuple):
-    """What every run of a command shares."""
+    """The data, seeds and settings that all the runs of one command share."""
 
-    source: "ehr_jax.Source"
+    source: "ehr_jax.Source"  # Unquoted, NamedTuple would import pandas even for --help.
     seeds: list[int]
     ddi_file: str
     settings: dict[str, str]
 
 
 def define_run_flags(flag_values: flags.FlagValues, *, seeds: str, workdir: str) -> None:
+    """Defines the flags of a command that trains.
+
+    `seeds` is the default of --seeds, and `workdir` is how the help spells the default folder.
+    """
     define_source_flags(flag_values)
     flags.DEFINE_string("ddi_file", "", "Interacting drugs, in place of our rules.", flag_values)
     flags.DEFINE_string("smiles_file", None, "Molecules, for models that read them.", flag_values)
@@ -97,6 +104,7 @@ def define_run_flags(flag_values: flags.FlagValues, *, seeds: str, workdir: str)
 
 
 def options(flag_values: flags.FlagValues) -> Options:
+    """The parsed flags of `define_run_flags`. A short form such as --epochs wins over --set."""
     settings = parse_assignments(flag_values.set)
     settings |= {
         name: str(flag_values[name].value) for name in _SHORT_FORMS if flag_values[name].present
@@ -119,14 +127,21 @@ def command_line(command: str, flag_values: flags.FlagValues) -> str:
     return shlex.join(words)
 
 
-def run(define_flags: Step, main: Step, description: str | None, argv: Sequence[str] = ()) -> None:
-    """Runs a command. A user's mistake exits with a message and no traceback."""
+def execute(
+    define_flags: FlagsFunction,
+    main: FlagsFunction,
+    description: str | None,
+    argv: Sequence[str] = (),
+) -> None:
+    """Parses a command's flags and calls its `main`, or prints its help.
+
+    A user's mistake exits with a message and no traceback. `argv` starts with the program's name,
+    and is `sys.argv` by default.
+    """
     _, *arguments = argv or sys.argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A log gets each line as it comes, and a character that its encoding lacks ends nothing.
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
-    # After a damaged file, Orbax's and Arrow's threads report the same fault again as tracebacks.
-    sys.unraisablehook = lambda unraisable: None
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     # Each command has its own flags, so that commands can share names and one process.
     flag_values = flags.FlagValues()
@@ -138,6 +153,7 @@ def run(define_flags: Step, main: Step, description: str | None, argv: Sequence[
         usage.parse(flag_values, arguments)
         if "workdir" in flag_values:
             runtime.keep_compilations()
+        runtime.hide_duplicate_errors()
         main(flag_values)
     except BrokenPipeError:  # As in `predict | head`. An orderly exit would flush, and fail again.
         os._exit(_READER_LEFT)
@@ -152,12 +168,13 @@ def run(define_flags: Step, main: Step, description: str | None, argv: Sequence[
 
 
 def main() -> None:
+    """The `ehr-jax` program: `ehr-jax NAME` executes the module `experiments.NAME`."""
     name, *arguments = sys.argv[1:] or ["help"]
     if name == "help" and arguments:
         name, arguments = arguments[0], ["--help"]
     if name in COMMANDS:
         command = importlib.import_module(f"experiments.{name}")
-        run(command.define_flags, command.main, command.__doc__, [name, *arguments])
+        execute(command.define_flags, command.main, command.__doc__, [name, *arguments])
     elif name in {"help", *_HELP}:
         rows = (f"  {command_name:<12}{purpose}" for command_name, purpose in COMMANDS.items())
         print(_OVERVIEW.format(commands="\n".join(rows)))
