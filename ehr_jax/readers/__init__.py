@@ -3,79 +3,109 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
 from ehr_jax.errors import UserError, unknown_name
-from ehr_jax.readers import diabetes130, meds, mimic, omop, table
-from ehr_jax.readers.files import MissingData, Tables
+from ehr_jax.readers.files import DatasetFiles, MissingData
 from ehr_jax.readers.records import Records, Source
 from ehr_jax.terminology.drugs import DrugMapper
+lazy from ehr_jax import synthetic
+lazy from ehr_jax.readers import diabetes130, meds, mimic, omop, table
 
 __all__ = ["DATASETS", "from_dataframe", "read", "source_files"]
 
+type _Find = Callable[[Path], DatasetFiles]
+type _Read = Callable[[DatasetFiles, DrugMapper], Records]
 
-class _Reader(NamedTuple):
-    find: Callable[[Path], Tables]
-    read: Callable[[Tables, DrugMapper], Records]
-    how_to_get: str
-
-
-_MIMIC3 = functools.partial(mimic.read, mimic.MIMIC3)
-_MIMIC4 = functools.partial(mimic.read, mimic.MIMIC4)
 _DOWNLOAD = "Fetch it with `python -m experiments.download --dataset={dataset}`."
 _CREDENTIALED = "It needs credentialed access: download it from https://physionet.org/content/"
-_READERS = {
-    "mimic3": _Reader(mimic.find, _MIMIC3, f"{_CREDENTIALED}mimiciii/ and pass --data_dir."),
-    "mimic4": _Reader(mimic.find, _MIMIC4, f"{_CREDENTIALED}mimiciv/ and pass --data_dir."),
-    "mimic3_demo": _Reader(mimic.find, _MIMIC3, _DOWNLOAD),
-    "mimic4_demo": _Reader(mimic.find, _MIMIC4, _DOWNLOAD),
-    "diabetes130": _Reader(diabetes130.find, diabetes130.read, _DOWNLOAD),
-    "omop": _Reader(omop.find, omop.read, "Give --data_dir the CDM's tables as CSV or Parquet."),
-    "meds": _Reader(meds.find, meds.read, "Give --data_dir the MEDS root, which holds data/."),
-    "table": _Reader(table.find, table.read, "Give --data_dir a file of events."),
-    "synthetic": _Reader(
-        mimic.find, _MIMIC4, "Write one with `python -m experiments.synthesize --output=FOLDER`."
-    ),
+_HOW_TO_GET = {
+    "mimic3": f"{_CREDENTIALED}mimiciii/ and pass --data_dir.",
+    "mimic4": f"{_CREDENTIALED}mimiciv/ and pass --data_dir.",
+    "mimic3_demo": _DOWNLOAD,
+    "mimic4_demo": _DOWNLOAD,
+    "diabetes130": _DOWNLOAD,
+    "omop": "Give --data_dir the CDM's tables as CSV or Parquet.",
+    "meds": "Give --data_dir the MEDS root, which holds data/.",
+    "table": "Give --data_dir a file of events.",
+    "synthetic": "Write one with `python -m experiments.synthesize --output=FOLDER`.",
 }
-DATASETS = tuple(_READERS)
+DATASETS = tuple(_HOW_TO_GET)
 
 
 def read(source: Source) -> Records:
-    """The source's events and their coverage."""
-    tables = _find(source)
-    return _READERS[source.dataset].read(tables, _mapper(source.drug_map))
+    """Reads a dataset's files into the event table, and counts what was left out.
+
+    >>> import tempfile
+    >>> from ehr_jax.synthetic import write_hospital
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_hospital(Path(folder), patients=20)
+    ...     records = read(Source("mimic4", data_dir=folder))
+    >>> records.coverage.patients
+    20
+    >>> list(records.events.columns[:5])
+    ['patient_id', 'visit_id', 'time', 'kind', 'code']
+    """
+    _, read_tables = _reader(source.dataset)
+    return read_tables(_find(source), _mapper(source.drug_map))
 
 
 def from_dataframe(frame: pd.DataFrame, drug_map: str = "") -> Records:
-    """Reads an event table that is in memory, by the rules of the `table` dataset."""
+    """Reads an event table that is in memory, by the rules of the `table` dataset.
+
+    >>> frame = pd.DataFrame(
+    ...     {"kind": ["diagnosis", "medication"], "code": ["I11.9", "Lisinopril 10 mg"]}
+    ... ).assign(patient_id="p1", visit_id="v1")
+    >>> from_dataframe(frame).events[["kind", "code", "system"]]
+             kind     code system
+    0   diagnosis     I119  icd10
+    1  medication  C09AA03    atc
+
+    Args:
+        frame: One row for each code of each visit. `docs/datasets.md` lists the columns.
+        drug_map: A user's table from NDC, RxCUI or name to ATC. Empty means none.
+    """
     return table.from_dataframe(frame, _mapper(drug_map))
 
 
 def source_files(source: Source) -> list[Path]:
-    """Every file that `read` depends on, found without reading any."""
+    """Lists every file that `read` depends on, without reading any."""
     files = [path for found in _find(source).values() for path in found.paths]
     return [*files, _drug_map_path(source.drug_map)] if source.drug_map else files
 
 
-def _find(source: Source) -> Tables:
-    if source.dataset not in _READERS:
-        raise unknown_name("dataset", source.dataset, DATASETS)
-    reader = _READERS[source.dataset]
+def _reader(dataset: str) -> tuple[_Find, _Read]:
+    """The functions that find and read a dataset. Only its own module is imported."""
+    match dataset:
+        case "mimic3" | "mimic3_demo":
+            return mimic.find, functools.partial(mimic.read, mimic.MIMIC3)
+        case "mimic4" | "mimic4_demo" | "synthetic":
+            return mimic.find, functools.partial(mimic.read, mimic.MIMIC4)
+        case "diabetes130":
+            return diabetes130.find, diabetes130.read
+        case "omop":
+            return omop.find, omop.read
+        case "meds":
+            return meds.find, meds.read
+        case "table":
+            return table.find, table.read
+    raise unknown_name("dataset", dataset, DATASETS)
+
+
+def _find(source: Source) -> DatasetFiles:
+    find, _ = _reader(source.dataset)
     path = Path(source.data_dir or f"data/{source.dataset}").expanduser()
     if source.dataset == "synthetic" and not source.data_dir:
-        from ehr_jax import synthetic  # only this dataset pays for the import
-
         path = synthetic.default_hospital()
     try:
         if not path.exists():
             raise MissingData(f"{path} does not exist.")
-        return reader.find(path)
+        return find(path)
     except MissingData as error:
         raise UserError(
             f"Cannot read {source.dataset}: {error} "
-            f"{reader.how_to_get.format(dataset=source.dataset)} "
+            f"{_HOW_TO_GET[source.dataset].format(dataset=source.dataset)} "
             "To try without any data, pass --dataset=synthetic and no --data_dir."
         ) from None
 

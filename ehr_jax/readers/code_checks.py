@@ -1,4 +1,4 @@
-"""Faults that show only in a whole column of codes, in files that people may have edited."""
+"""Checks for mistakes that show only in a whole column of codes, such as lost zeros."""
 
 import re
 
@@ -11,17 +11,17 @@ _NUMBER = re.compile(r"\d+([.,]\d*)?")
 _KEPT_AS_TEXT = re.compile(r"0.*|.*[.,](\d*0)?")
 
 
-def refuse_wrong_versions(code: Column, system: Column, kind: str, label: str) -> None:
+def refuse_wrong_versions(code: Column, system: Column, kind: str, origin: str) -> None:
     """Refuses a code that is said to be of one ICD version, and can only be of the other."""
     for spelling, stated in _distinct(code, system):
         if stated in codes.ICD_SYSTEMS:
             possible = icd.possible_systems(icd.normalize(spelling), kind)
             if possible and stated not in possible:
                 problem = f"is given as {stated}, but has the form of an {possible[0]} {kind}."
-                raise values.fault(code, label, spelling, problem)
+                raise values.bad_value(code, origin, spelling, problem)
 
 
-def refuse_lost_zeros(code: Column, system: Column, kind: str, label: str) -> None:
+def refuse_lost_zeros(code: Column, system: Column, kind: str, origin: str) -> None:
     """Refuses an ICD-9 code that only seems whole: `389` may be hearing loss, or sepsis (`0389`).
 
     It is suspect only in a column that could have been numbers and has mostly complete codes.
@@ -49,7 +49,7 @@ def refuse_lost_zeros(code: Column, system: Column, kind: str, label: str) -> No
                 f"{min(whole)} is. Export the column again as text. If a category is meant, end it "
                 "with a dot, like '428.'."
             )
-            raise values.fault(code, label, spelling, problem)
+            raise values.bad_value(code, origin, spelling, problem)
 
 
 def _distinct(code: Column, system: Column) -> list[tuple[str, str | None]]:

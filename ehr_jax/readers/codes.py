@@ -29,17 +29,20 @@ NDC = re.compile(r"\d{11}|\d{4,5}-\d{3,4}-\d{1,2}")
 
 
 class BadCode(ValueError):
-    """What is wrong with a code, worded to follow it in a message."""
+    """An unusable code. Its message completes a sentence that begins with the code."""
 
 
 def system_name(spelling: str) -> str:
-    """`ICD-9-CM`, `ICD9CM` and `9` are `icd9`. Other systems keep their name, in lower case."""
+    """The standard name of a coding system.
+
+    `ICD-9-CM`, `ICD9CM` and `9` are all `icd9`. An unknown system keeps its name, in lower case.
+    """
     lowered = spelling.lower()
     return _SYSTEM_SPELLINGS.get(re.sub(r"\.0+$|[\W_]", "", lowered), lowered)
 
 
 def placeholders(diagnoses: Column, system: Column) -> np.ndarray:
-    """Which rows of an ICD system hold a word that is short enough to pass for a code."""
+    """Marks the ICD diagnoses that are a word, such as UNKNOWN, in place of a code."""
     is_word = pc.match_substring_regex(diagnoses.categories, "^[A-Za-z]{1,7}$")
     if not is_word.true_count:
         return np.zeros(len(diagnoses), bool)
@@ -48,7 +51,10 @@ def placeholders(diagnoses: Column, system: Column) -> np.ndarray:
 
 @functools.lru_cache(maxsize=1 << 17)  # every chunk brings much the same codes
 def standardize(code: str, system: str | None, kind: str) -> tuple[str, str]:
-    """The code's system and its spelling in the event table."""
+    """The code's system, and its spelling in the event table.
+
+    A `system` of None is inferred from the code. A damaged or ambiguous code raises `BadCode`.
+    """
     if system is not None and system not in ICD_SYSTEMS:
         return system, code
     dotted = code.replace(",", ".")

@@ -1,4 +1,4 @@
-"""The step that ends every reader: standard codes, limits, coverage and the event table."""
+"""The last step of every reader: standardizes codes, maps drugs and builds the event table."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -8,9 +8,9 @@ import pandas as pd
 
 from ehr_jax.errors import UserError
 from ehr_jax.readers import codes, values
+from ehr_jax.readers.event_counts import NO_RANK, EventCounts
 from ehr_jax.readers.records import KINDS, Coverage, Records
-from ehr_jax.readers.tally import NO_RANK, Tally
-from ehr_jax.readers.visits import LEFT_OUT, Visits
+from ehr_jax.readers.visits import LEFT_OUT, VisitIndex
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.terminology.drugs import DrugMapper
 
@@ -21,7 +21,10 @@ _UNMAPPED_DRUGS_KEPT = 50
 
 
 class Order(NamedTuple):
-    """What a source says of a drug. `code` and `system` are for a code taken as it is."""
+    """A drug order, as its source gives it.
+
+    `code` and `system` hold a code that is to be kept as it is, and not mapped to ATC.
+    """
 
     name: str | None = None
     ndc: str | None = None
@@ -42,17 +45,17 @@ class _Concept(NamedTuple):
 class Collector:
     """Gathers a source's rows, chunk by chunk, into `Records`.
 
-    In each method `numbers` holds every row's visit, from `Visits.locate`, and `counts` how many
-    source rows each stands for, if not one.
+    In each method, `numbers` holds each row's visit number, from `VisitIndex.locate`, and `origin`
+    names the file in messages. `counts` says how many source rows each row stands for, if not one.
     """
 
-    def __init__(self, visits: Visits, mapper: DrugMapper) -> None:
+    def __init__(self, visits: VisitIndex, mapper: DrugMapper) -> None:
         visits.check_lengths()
         self._visits = visits
         self._mapper = mapper
         self._concepts: dict[_Concept, int] = {}
         self._orders: dict[Order, list[int]] = {}
-        self._tallies: dict[str, list[Tally]] = {kind: [] for kind in KINDS}
+        self._events: dict[str, list[EventCounts]] = {kind: [] for kind in KINDS}
         self._medication_rows = 0
         self._mapped_rows = 0
         self._unmapped: Counter[Order] = Counter()
@@ -63,7 +66,7 @@ class Collector:
         numbers: np.ndarray,
         code: Column,
         system: Column,
-        label: str,
+        origin: str,
         ranks: np.ndarray | None = None,
         counts: np.ndarray | None = None,
     ) -> None:
@@ -80,18 +83,18 @@ class Collector:
             try:
                 standard = codes.standardize(spelling, stated, kind)
             except codes.BadCode as problem:
-                raise values.fault(code, label, spelling, str(problem)) from None
+                raise values.bad_value(code, origin, spelling, str(problem)) from None
             concepts[index] = self._number(_Concept(kind, *standard, None))
         rank = np.full(len(which), NO_RANK) if ranks is None else np.fmin(ranks[kept], NO_RANK)
         rows = _weights(counts, len(kept))[kept]
-        tally = Tally(numbers[kept], concepts[which], rows, rank.astype(np.int16))
-        self._tallies[kind].append(tally.collapsed())
+        events = EventCounts(numbers[kept], concepts[which], rows, rank.astype(np.int16))
+        self._events[kind].append(events.collapsed())
 
     def add_drugs(
         self,
         numbers: np.ndarray,
         orders: Rows,
-        label: str,
+        origin: str,
         counts: np.ndarray | None = None,
     ) -> None:
         """Adds drug orders, whose columns are any of `Order`'s fields."""
@@ -104,7 +107,7 @@ class Collector:
         totals = np.bincount(which, rows).astype(np.int64).tolist()
         for order, total in zip(map(Order._make, distinct), totals, strict=True):
             if order not in self._orders:
-                self._orders[order] = self._map(order, label)
+                self._orders[order] = self._map(order, origin)
             ingredients.append(self._orders[order])
             if self._orders[order]:
                 self._mapped_rows += total
@@ -119,43 +122,44 @@ class Collector:
             remaining = remaining[sizes[which[remaining]] > place]
             concepts = flat[starts[which[remaining]] + place]
             unranked = np.full(len(remaining), NO_RANK, np.int16)
-            tally = Tally(numbers[remaining], concepts, rows[remaining], unranked)
-            self._tallies["medication"].append(tally.collapsed())
+            events = EventCounts(numbers[remaining], concepts, rows[remaining], unranked)
+            self._events["medication"].append(events.collapsed())
 
     def finish(self) -> Records:
+        """Checks the limits and returns the records. Nothing can be added afterwards."""
         self._require_readable_drugs()
         concepts = sorted(self._concepts, key=lambda concept: (*concept[:3], concept.route or ""))
         if (systems := len({concept.system for concept in concepts})) > MAX_SYSTEMS:
             raise UserError(
-                f"{self._visits.label}: the codes are of {systems:,} systems, over the limit of "
+                f"{self._visits.origin}: the codes are of {systems:,} systems, over the limit of "
                 f"{MAX_SYSTEMS}. Does the system column hold something else?"
             )
         places = np.empty(len(concepts), np.int32)
         places[[self._concepts[concept] for concept in concepts]] = np.arange(len(concepts))
         by_kind = []
         for kind in KINDS:
-            tally = Tally.join(self._tallies.pop(kind))
-            tally = tally._replace(concept=places[tally.concept])
-            by_kind.append(tally.collapsed())
-        tally = Tally.join(by_kind)
+            events = EventCounts.join(self._events.pop(kind))
+            events = events._replace(concept=places[events.concept])
+            by_kind.append(events.collapsed())
+        events = EventCounts.join(by_kind)
         del by_kind
-        sizes = np.bincount(tally.visit, minlength=len(self._visits))
+        sizes = np.bincount(events.visit, minlength=len(self._visits))
         empty = (sizes == 0) & ~self._visits.excluded
-        uncoded = self._visits.listing(np.flatnonzero(empty)) if empty.any() else None
+        uncoded = self._visits.to_frame(np.flatnonzero(empty)) if empty.any() else None
         self._check_visit_sizes(sizes)
         self._visits.exclude(empty, "visits without any code")
-        return Records(self._event_table(tally, concepts), self._coverage(), uncoded)
+        return Records(self._event_table(events, concepts), self._coverage(), uncoded)
 
     def _number(self, concept: _Concept) -> int:
         return self._concepts.setdefault(concept, len(self._concepts))
 
-    def _map(self, order: Order, label: str) -> list[int]:
+    def _map(self, order: Order, origin: str) -> list[int]:
         try:
             drug = self._mapper.map(
                 name=order.name, ndc=order.ndc, rxcui=order.rxcui, atc=order.atc, route=order.route
             )
         except UserError as error:
-            raise UserError(f"{label}: {error}") from None
+            raise UserError(f"{origin}: {error}") from None
         if order.code and order.system:
             return [self._number(_Concept("medication", order.system, order.code, drug.site))]
         distinct = dict.fromkeys(drug.codes)
@@ -182,21 +186,21 @@ class Collector:
         if sizes.max() > MAX_CODES_PER_VISIT:
             visit = self._visits.ids.at(sizes.argmax())
             raise UserError(
-                f"{self._visits.label}: visit {visit!r} has {sizes.max():,} different codes, over "
+                f"{self._visits.origin}: visit {visit!r} has {sizes.max():,} different codes, over "
                 f"the limit of {MAX_CODES_PER_VISIT:,}. Is that id a placeholder?"
             )
 
-    def _event_table(self, tally: Tally, concepts: list[_Concept]) -> pd.DataFrame:
-        described = self._visits.event_columns(tally.visit)
+    def _event_table(self, events: EventCounts, concepts: list[_Concept]) -> pd.DataFrame:
+        described = self._visits.event_columns(events.visit)
         columns = {name: described.pop(name) for name in ("patient_id", "visit_id", "time")}
         for name in ("kind", "code", "system", "route"):
             column = Column.of(name, [getattr(concept, name) for concept in concepts])
             column = column.with_categories(KINDS if name == "kind" else sorted(column.texts))
-            columns[name] = column[tally.concept].to_pandas()
-        columns["count"] = tally.rows
-        unranked = tally.rank == NO_RANK
+            columns[name] = column[events.concept].to_pandas()
+        columns["count"] = events.rows
+        unranked = events.rank == NO_RANK
         if not unranked.all():
-            columns["rank"] = pd.arrays.IntegerArray(tally.rank, unranked)
+            columns["rank"] = pd.arrays.IntegerArray(events.rank, unranked)
         return pd.DataFrame(columns | described, copy=False)
 
     def _coverage(self) -> Coverage:

@@ -7,9 +7,9 @@ import numpy as np
 
 from ehr_jax.readers import values
 from ehr_jax.readers.collector import Collector
-from ehr_jax.readers.files import Table, Tables, find_tables, named
+from ehr_jax.readers.files import DatasetFiles, TableFiles, find_tables, named
 from ehr_jax.readers.records import Records
-from ehr_jax.readers.visits import Facts, Visits
+from ehr_jax.readers.visits import VisitAttributes, VisitIndex
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.terminology.drugs import DrugMapper
 
@@ -28,34 +28,36 @@ _AGE_MIDPOINTS = {f"[{age}-{age + 10})": str(age + 5) for age in range(0, 100, 1
 _EPOCH = np.datetime64("1999-01-01", "s")
 
 
-def find(path: Path) -> Tables:
-    return {_TABLE: Table.at(path)} if path.is_file() else find_tables(path, [_TABLE])
+def find(path: Path) -> DatasetFiles:
+    """Finds the file of encounters, which is `path` or lies below it."""
+    return {_TABLE: TableFiles.at(path)} if path.is_file() else find_tables(path, [_TABLE])
 
 
-def read(tables: Tables, mapper: DrugMapper) -> Records:
-    label = tables[_TABLE].label
+def read(tables: DatasetFiles, mapper: DrugMapper) -> Records:
+    """Reads each encounter as a visit."""
+    origin = tables[_TABLE].origin
     columns = named("encounter_id", "patient_nbr", "gender", "age", *_DIAGNOSES, *DRUGS)
     rows = tables[_TABLE].read(columns, columns)
     patient, visit = (
-        values.required_ids(rows[name], label) for name in ("patient_nbr", "encounter_id")
+        values.required_ids(rows[name], origin) for name in ("patient_nbr", "encounter_id")
     )
-    facts: Facts = {
-        "time": _EPOCH + values.numbers(visit, label, 0, 10**10).astype("timedelta64[s]"),
-        "age": values.numbers(rows["age"].recode(_AGE_MIDPOINTS.get), label, 0, 100),
+    attributes: VisitAttributes = {
+        "time": _EPOCH + values.numbers(visit, origin, 0, 10**10).astype("timedelta64[s]"),
+        "age": values.numbers(rows["age"].recode(_AGE_MIDPOINTS.get), origin, 0, 100),
         "sex": values.sexes(rows["gender"]),
     }
-    visits = Visits(patient, visit, facts, label)
+    visits = VisitIndex(patient, visit, attributes, origin)
     collector = Collector(visits, mapper)
-    numbers = visits.locate(visit, patient, label)
+    numbers = visits.locate(visit, patient, origin)
     for rank, name in enumerate(_DIAGNOSES, start=1):
         code = rows[name].recode(_restore_zeros)
         system, ranks = Column.constant("system", "icd9", rows.size), np.full(rows.size, rank)
-        collector.add_codes("diagnosis", numbers, code, system, label, ranks)
+        collector.add_codes("diagnosis", numbers, code, system, origin, ranks)
     for drug in DRUGS:
-        change = values.choices(values.require_filled(rows[drug], label), label, _DOSE_CHANGES)
+        change = values.choices(values.require_filled(rows[drug], origin), origin, _DOSE_CHANGES)
         given = ~change.holds("No")
         orders = Rows(name=Column.constant("name", drug, given.sum()))
-        collector.add_drugs(numbers[given], orders, label)
+        collector.add_drugs(numbers[given], orders, origin)
     return collector.finish()
 
 

@@ -23,59 +23,72 @@ class MissingData(UserError):
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
-    """A file, or a folder of parts, that messages call `label`."""
+class TableFiles:
+    """The file, or the Parquet parts, that hold one table.
 
-    label: str
+    Attributes:
+        origin: What messages call the table.
+        paths: Its files.
+    """
+
+    origin: str
     paths: tuple[Path, ...]
 
     @classmethod
-    def at(cls, path: Path) -> "Table":
+    def at(cls, path: Path) -> TableFiles:
+        """The table in a file, or in a folder of Parquet parts."""
         return cls(str(path), tuple(parquet_parts(path)) if path.is_dir() else (path,))
 
     def stream(
         self, columns: Columns, required: Collection[str], *, bare_tabs: bool = False
     ) -> Iterator[Rows]:
+        """Yields the table in chunks, as `tabular.stream_table` does for one file."""
         for path in self.paths:
             yield from tabular.stream_table(path, columns, required, bare_tabs=bare_tabs)
 
     def read(self, columns: Columns, required: Collection[str]) -> Rows:
+        """Reads the whole table."""
         return tabular.concat(self.stream(columns, required))
 
 
-Tables = dict[str, Table]
+# A dataset's tables, by name.
+type DatasetFiles = dict[str, TableFiles]
 
 
 def named(*names: str) -> dict[str, tuple[str, ...]]:
-    """Columns that keep the name that they have in the file."""
+    """Asks for columns under the names that they have in the file."""
     return {name: (name,) for name in names}
 
 
 def parquet_parts(folder: Path) -> list[Path]:
+    """Lists the Parquet files in a folder and below it, except hidden ones."""
     parts = (path for path in folder.rglob("*.parquet") if path.is_file())
     return sorted(path for path in parts if not _is_hidden(path.relative_to(folder)))
 
 
 def table_name(file_name: str) -> str | None:
-    """`ADMISSIONS.csv.gz` holds `admissions`. None for a file that is no table."""
+    """The table in a file: `admissions` for `ADMISSIONS.csv.gz`. None if it is no table."""
     lowered = file_name.lower()
     return next((lowered.removesuffix(end) for end in SUFFIXES if lowered.endswith(end)), None)
 
 
 def tables_in(folder: Path) -> list[Path]:
+    """Lists the files directly in a folder whose format we can read."""
     return [path for path in _entries(folder) if path.is_file() and table_name(path.name)]
 
 
-def find_tables(folder: Path, required: Collection[str], optional: Collection[str] = ()) -> Tables:
-    """The named tables, in the folder or below it."""
-    found: Tables = {}
+def find_tables(
+    folder: Path, required: Collection[str], optional: Collection[str] = ()
+) -> DatasetFiles:
+    """Finds the named tables in the folder or below it, or raises `MissingData`."""
+    found: DatasetFiles = {}
     level = [folder]
     for _ in range(_MAX_DEPTH):
         is_last_level = bool(found)  # a dataset's tables lie together
         entries = [path for parent in level for path in _entries(parent)]
         for name in [*required, *optional]:
             if name not in found and (matches := [path for path in entries if _holds(path, name)]):
-                found[name] = Table.at(_choose(matches))
+                found[name] = TableFiles.at(_choose(matches))
         if is_last_level:
             break
         level = [path for path in entries if path.is_dir()]
@@ -86,7 +99,10 @@ def find_tables(folder: Path, required: Collection[str], optional: Collection[st
 
 @contextlib.contextmanager
 def unpacked(path: Path, tables: Collection[str]) -> Iterator[Path]:
-    """A private, temporary folder with a zip archive's named tables. Messages name the archive."""
+    """Unpacks the named tables of a zip archive into a private, temporary folder.
+
+    Errors that are raised meanwhile name the archive in place of that folder.
+    """
     with tempfile.TemporaryDirectory() as folder:
         try:
             with zipfile.ZipFile(path) as archive:

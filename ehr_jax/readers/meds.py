@@ -9,9 +9,9 @@ import pandas as pd
 from ehr_jax import tabular
 from ehr_jax.readers import joins, meds_stays, times, values
 from ehr_jax.readers.collector import Collector
-from ehr_jax.readers.files import MissingData, Table, Tables, named, parquet_parts
+from ehr_jax.readers.files import DatasetFiles, MissingData, TableFiles, named, parquet_parts
 from ehr_jax.readers.records import KINDS, Records
-from ehr_jax.readers.visits import Visits, plausible_ages
+from ehr_jax.readers.visits import VisitIndex, plausible_ages
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.terminology.drugs import DrugMapper
 
@@ -32,27 +32,29 @@ _PARTS = ("system", "value", "ndc")
 _SPLITS = {"train": "train", "tuning": "validation", "held_out": "test"}
 
 
-def find(path: Path) -> Tables:
+def find(path: Path) -> DatasetFiles:
+    """Finds the events, and the subjects' splits if there are any."""
     if path.is_file():
-        return {"data": Table.at(path)}
+        return {"data": TableFiles.at(path)}
     root = path.parent if path.name == "data" and (path.parent / "metadata").is_dir() else path
     data = root / "data" if (root / "data").is_dir() else root
     if not parquet_parts(data):
         raise MissingData(f"{data} has no Parquet file.")
-    tables = {"data": Table.at(data)}
+    tables = {"data": TableFiles.at(data)}
     for name in ("patient_splits", "subject_splits"):
         if (splits := root / "metadata" / f"{name}.parquet").is_file():
-            tables["splits"] = Table.at(splits)
+            tables["splits"] = TableFiles.at(splits)
     return tables
 
 
-def read(tables: Tables, mapper: DrugMapper) -> Records:
-    label = tables["data"].label
+def read(tables: DatasetFiles, mapper: DrugMapper) -> Records:
+    """Reads each hospital admission as a visit."""
+    origin = tables["data"].origin
     rows, other_rows = _read_events(tables["data"])
-    time = times.parse(rows["time"], label)
+    time = times.parse(rows["time"], origin)
     timeline = Rows({name: rows[name] for name in ("subject_id", "hadm_id", "role")}).to_pandas()
     timeline["time"] = time
-    stays = meds_stays.find_stays(timeline, label)
+    stays = meds_stays.find_stays(timeline, origin)
     visits = _visits(stays, rows, time, tables)
     visits.skipped["events of other kinds, such as lab results"] += other_rows
     collector = Collector(visits, mapper)
@@ -60,17 +62,17 @@ def read(tables: Tables, mapper: DrugMapper) -> Records:
         chosen = rows["role"].holds(kind)
         events = rows.select(chosen)
         visit_ids = Column.from_pandas(meds_stays.visit_ids(timeline[chosen], stays))
-        numbers = visits.locate(visit_ids, events["subject_id"], label)
+        numbers = visits.locate(visit_ids, events["subject_id"], origin)
         if kind == "medication":
             orders = Rows(name=events["value"], ndc=events["ndc"], route=events["route"])
-            collector.add_drugs(numbers, orders, label)
+            collector.add_drugs(numbers, orders, origin)
         else:
             code = events["value"].rename("code")
-            collector.add_codes(kind, numbers, code, events["system"], label)
+            collector.add_codes(kind, numbers, code, events["system"], origin)
     return collector.finish()
 
 
-def _read_events(data: Table) -> tuple[Rows, int]:
+def _read_events(data: TableFiles) -> tuple[Rows, int]:
     """The events that have a role, and the number of the others, which are most of them."""
     kept, other_rows = [], 0
     for rows in data.stream(_COLUMNS, ["subject_id", "time", "code"]):
@@ -81,8 +83,8 @@ def _read_events(data: Table) -> tuple[Rows, int]:
         other_rows += rows.size - used.size
         kept.append(Rows({name: column.without_unused() for name, column in used.items()}))
     rows = tabular.concat(kept)
-    rows["subject_id"] = values.required_ids(rows["subject_id"], data.label)
-    rows["hadm_id"] = values.ids(rows["hadm_id"], data.label)
+    rows["subject_id"] = values.required_ids(rows["subject_id"], data.origin)
+    rows["hadm_id"] = values.ids(rows["hadm_id"], data.origin)
     return rows, other_rows
 
 
@@ -95,28 +97,28 @@ def _meaning(code: str | None) -> list[str | None]:
     return [None] * (1 + len(_PARTS))
 
 
-def _visits(stays: pd.DataFrame, rows: Rows, time: np.ndarray, tables: Tables) -> Visits:
-    label, subject = tables["data"].label, rows["subject_id"]
+def _visits(stays: pd.DataFrame, rows: Rows, time: np.ndarray, tables: DatasetFiles) -> VisitIndex:
+    origin, subject = tables["data"].origin, rows["subject_id"]
     patient, visit = (Column.from_pandas(stays[name]) for name in ("subject_id", "visit_id"))
     start = stays["time"].to_numpy()
-    facts: dict[str, np.ndarray | Column] = {"time": start}
+    attributes: dict[str, np.ndarray | Column] = {"time": start}
     births, deaths, sexes = (rows["role"].holds(role) for role in ("birth", "death", "sex"))
     if births.any():
         born = joins.earliest_of_patients(patient, subject[births], time[births])
-        facts["age"] = plausible_ages(times.years_between(born, start))
+        attributes["age"] = plausible_ages(times.years_between(born, start))
     if sexes.any():
         people = Rows(subject_id=subject, value=rows["value"]).select(sexes)
-        facts["sex"] = values.sexes(joins.look_up(patient, people, label)["value"])
+        attributes["sex"] = values.sexes(joins.look_up(patient, people, origin)["value"])
     died = times.end_of_day_if_untimed(time[deaths])
-    facts["death"] = joins.earliest_of_patients(patient, subject[deaths], died)
+    attributes["death"] = joins.earliest_of_patients(patient, subject[deaths], died)
     if "splits" not in tables:
-        return Visits(patient, visit, facts, label)
+        return VisitIndex(patient, visit, attributes, origin)
 
     columns = _SUBJECT | named("split")
     splits = tables["splits"].read(columns, columns)
-    splits = joins.look_up(patient, splits, tables["splits"].label)
-    facts["split"] = splits["split"].recode(_SPLITS.get)
-    visits = Visits(patient, visit, facts, label)
-    unassigned = visits.facts["split"].missing
+    splits = joins.look_up(patient, splits, tables["splits"].origin)
+    attributes["split"] = splits["split"].recode(_SPLITS.get)
+    visits = VisitIndex(patient, visit, attributes, origin)
+    unassigned = visits.attributes["split"].missing
     visits.exclude(unassigned, "visits of subjects in none of train, tuning and held_out")
     return visits

@@ -1,4 +1,4 @@
-"""MEDS has no visits. This makes them from admissions and discharges, and fills them."""
+"""Makes visits from admissions and discharges, since MEDS has none, and puts events in them."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,7 @@ from ehr_jax.errors import UserError
 from ehr_jax.readers.timeline import in_progress, nearest, time_at
 
 
-def find_stays(rows: pd.DataFrame, label: str) -> pd.DataFrame:
+def find_stays(rows: pd.DataFrame, origin: str) -> pd.DataFrame:
     """The admissions, each with a `visit_id` and an `end`, which is NaT if unknown."""
     admissions, discharges = (
         _numbered(rows[(rows["role"] == role) & rows["time"].notna()])
@@ -15,7 +15,7 @@ def find_stays(rows: pd.DataFrame, label: str) -> pd.DataFrame:
     )
     if admissions.empty:
         raise UserError(
-            f"{label} has no HOSPITAL_ADMISSION events, from which visits are made. "
+            f"{origin} has no HOSPITAL_ADMISSION events, from which visits are made. "
             "For MEDS data with other codes, write an event table and use --dataset=table."
         )
     ends = discharges.rename(columns={"time": "end"})

@@ -8,9 +8,16 @@ import numpy as np
 
 from ehr_jax.readers import codes, values
 from ehr_jax.readers.collector import Collector, Order
-from ehr_jax.readers.files import MissingData, Table, Tables, find_tables, named, unpacked
-from ehr_jax.readers.omop_concepts import CHARTED, Coded, Vocabulary
-from ehr_jax.readers.omop_visits import IDS, Stays, read_rows
+from ehr_jax.readers.files import (
+    DatasetFiles,
+    MissingData,
+    TableFiles,
+    find_tables,
+    named,
+    unpacked,
+)
+from ehr_jax.readers.omop_concepts import CHARTED, CodedRow, OmopVocabulary
+from ehr_jax.readers.omop_visits import IDS, OmopVisits, read_rows
 from ehr_jax.readers.records import Records
 from ehr_jax.readers.visits import LEFT_OUT
 from ehr_jax.tabular.columns import Column, Rows
@@ -50,21 +57,23 @@ _ARCHIVE = "archive"
 _ROUTE = ("route_source_value", "route_concept_id")
 
 
-def find(path: Path) -> Tables:
+def find(path: Path) -> DatasetFiles:
+    """Finds the CDM's tables, or else the one zip archive that may hold them."""
     try:
         return find_tables(path, _REQUIRED, _OPTIONAL)
     except MissingData:
         archives = [file for file in (path, *path.glob("*")) if file.suffix.lower() == ".zip"]
         if len(archives) != 1:
             raise
-        return {_ARCHIVE: Table.at(archives[0])}
+        return {_ARCHIVE: TableFiles.at(archives[0])}
 
 
-def read(tables: Tables, mapper: DrugMapper) -> Records:
+def read(tables: DatasetFiles, mapper: DrugMapper) -> Records:
+    """Reads each visit occurrence as a visit, with its conditions, procedures and drugs."""
     if _ARCHIVE in tables:
         with unpacked(tables[_ARCHIVE].paths[0], [*_REQUIRED, *_OPTIONAL]) as folder:
             return read(find_tables(folder, _REQUIRED, _OPTIONAL), mapper)
-    stays = Stays(tables)
+    stays = OmopVisits(tables)
     collector = Collector(stays.visits, mapper)
     events = {
         name: read_rows(tables[name], [*IDS, layout.standard], [*layout, *_ROUTE])
@@ -77,25 +86,25 @@ def read(tables: Tables, mapper: DrugMapper) -> Records:
         if name.endswith("concept_id")
         for concept_id in column.texts
     }
-    vocabulary = Vocabulary([tables[name] for name in _CONCEPT_TABLES if name in tables], used)
+    vocabulary = OmopVocabulary([tables[name] for name in _CONCEPT_TABLES if name in tables], used)
     for name, rows in events.items():
-        (kind, layout), label = _EVENT_TABLES[name], tables[name].label
-        numbers = stays.locate(rows, rows[layout.date], label)
+        (kind, layout), origin = _EVENT_TABLES[name], tables[name].origin
+        numbers = stays.locate(rows, rows[layout.date], origin)
         columns = [rows[layout.value], rows[layout.source], rows[layout.standard]]
         if kind == "medication":
             routes = [rows[column] for column in _ROUTE]
             orders = values.derive(Order._fields, vocabulary.order, *columns, *routes)
-            collector.add_drugs(numbers, orders, label)
+            collector.add_drugs(numbers, orders, origin)
             is_icd, coded = vocabulary.icd_codes(rows[layout.source])
             numbers = numbers[is_icd]
         else:
             coded = values.derive(
-                Coded._fields, functools.partial(vocabulary.coded, kind), *columns
+                CodedRow._fields, functools.partial(vocabulary.coded, kind), *columns
             )
             charted = coded["kind"].holds(CHARTED)
             reason = "rows of bedside charting, which has no codes"
             numbers = stays.visits.leave_out(numbers, charted, reason)
-        _add_codes(collector, numbers, coded, layout.value, label)
+        _add_codes(collector, numbers, coded, layout.value, origin)
     for name, layout in _OTHER_TABLES.items():
         if name in tables:
             _add_icd_codes(collector, stays, vocabulary, tables[name], layout)
@@ -103,7 +112,11 @@ def read(tables: Tables, mapper: DrugMapper) -> Records:
 
 
 def _add_icd_codes(
-    collector: Collector, stays: Stays, vocabulary: Vocabulary, table: Table, layout: _Layout
+    collector: Collector,
+    stays: OmopVisits,
+    vocabulary: OmopVocabulary,
+    table: TableFiles,
+    layout: _Layout,
 ) -> None:
     """Streams a table that may dwarf the others, for the few rows that were ICD codes."""
     skipped = stays.visits.skipped
@@ -111,17 +124,17 @@ def _add_icd_codes(
         skipped["tables such as observation, as no concept table lists ICD codes"] += 1
         return
     for rows in table.stream(named(*IDS, layout.source, layout.date), IDS):
-        is_icd, coded = vocabulary.icd_codes(values.ids(rows[layout.source], table.label))
+        is_icd, coded = vocabulary.icd_codes(values.ids(rows[layout.source], table.origin))
         skipped["observations, measurements and devices that are no ICD codes"] += (
             rows.size - coded.size
         )
         rows = rows.select(is_icd)
-        numbers = stays.locate(rows, rows[layout.date], table.label)
-        _add_codes(collector, numbers, coded, layout.source, table.label)
+        numbers = stays.locate(rows, rows[layout.date], table.origin)
+        _add_codes(collector, numbers, coded, layout.source, table.origin)
 
 
 def _add_codes(
-    collector: Collector, numbers: np.ndarray, coded: Rows, column: str, label: str
+    collector: Collector, numbers: np.ndarray, coded: Rows, column: str, origin: str
 ) -> None:
     for kind in ("diagnosis", "procedure"):
         chosen = coded["kind"].holds(kind) & (numbers != LEFT_OUT)
@@ -132,8 +145,8 @@ def _add_codes(
                 "could be ICD-9 or ICD-10, and neither its visit's other codes nor a concept "
                 "table settle it. Put the vocabulary's CONCEPT table beside the others."
             )
-            raise values.fault(code, label, code[unsettled].at(0), problem)
-        collector.add_codes(kind, numbers[chosen], code, system, label)
+            raise values.bad_value(code, origin, code[unsettled].at(0), problem)
+        collector.add_codes(kind, numbers[chosen], code, system, origin)
 
 
 def _settle_versions(numbers: np.ndarray, system: Column) -> Column:

@@ -9,7 +9,7 @@ import numpy as np
 from ehr_jax import tabular
 from ehr_jax.readers import codes, joins, values
 from ehr_jax.readers.collector import Order
-from ehr_jax.readers.files import Table, named
+from ehr_jax.readers.files import TableFiles, named
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.terminology import icd
 
@@ -27,30 +27,35 @@ CHARTED = "charted"
 
 
 class Concept(NamedTuple):
+    """A row of OMOP's concept table. An unknown concept has no vocabulary and no code."""
+
     vocabulary: str = ""
     code: str | None = None
     name: str | None = None
 
 
-class Coded(NamedTuple):
-    """A row's meaning. `system` is None where the code could be of either ICD version."""
+class CodedRow(NamedTuple):
+    """The kind and code of a row. `system` is None if it could be ICD-9 or ICD-10."""
 
     kind: str
     system: str | None = None
     code: str | None = None
 
 
-class Vocabulary:
-    """The concepts in use and those of ICD, picked from tables that may hold millions."""
+class OmopVocabulary:
+    """The part of OMOP's concept tables that a reader needs, by concept id.
 
-    def __init__(self, tables: Sequence[Table], used: Collection[str]) -> None:
+    The tables may hold millions of concepts. This keeps those in `used`, and all ICD codes.
+    """
+
+    def __init__(self, tables: Sequence[TableFiles], used: Collection[str]) -> None:
         self._concepts: dict[str | None, Concept] = {}
         columns = named(*_CODE_COLUMNS, "concept_name")
         wanted, icd_parts = list(used), []
         for table in tables:
             # Athena's files are tab-separated and unquoted, yet some names open with a quote.
             for rows in table.stream(columns, columns, bare_tabs=True):
-                rows["concept_id"] = values.ids(rows["concept_id"], table.label)
+                rows["concept_id"] = values.ids(rows["concept_id"], table.origin)
                 is_icd = ~rows["vocabulary_id"].with_categories(list(_ICD_KINDS)).missing
                 icd_parts.append(
                     Rows({name: rows[name][is_icd].without_unused() for name in _CODE_COLUMNS})
@@ -63,10 +68,11 @@ class Vocabulary:
 
     @property
     def has_icd(self) -> bool:
+        """Whether the concept tables list any ICD code."""
         return self._icd.size > 0
 
     def icd_codes(self, concept_ids: Column) -> tuple[np.ndarray, Rows]:
-        """Which of the concepts are ICD codes, and the fields of `Coded` for those."""
+        """Marks the concepts that are ICD codes, and gives `CodedRow`'s fields for those."""
         found = joins.look_up(concept_ids, self._icd, "The concept table")
         is_icd = ~found["concept_code"].missing
         system, code = found["vocabulary_id"][is_icd], found["concept_code"][is_icd]
@@ -78,25 +84,28 @@ class Vocabulary:
 
     def coded(
         self, kind: str, value: str | None, source_id: str | None, standard_id: str | None
-    ) -> Coded:
-        """The code as first recorded, or else the standard concept. `kind` is its table's."""
+    ) -> CodedRow:
+        """The code of a condition or procedure: as first recorded, or else its standard concept.
+
+        `kind` is that of the row's table, which an ICD source concept overrides.
+        """
         source, standard = self[source_id], self[standard_id]
         if source.vocabulary in _ICD_KINDS:
             system = codes.system_name(source.vocabulary)
-            return Coded(_ICD_KINDS[source.vocabulary], system, source.code)
+            return CodedRow(_ICD_KINDS[source.vocabulary], system, source.code)
         if source.vocabulary.startswith(_MIMIC_VOCABULARY):
-            return Coded(CHARTED)
+            return CodedRow(CHARTED)
         if source.code:
-            return Coded(kind, source.vocabulary, source.code)
+            return CodedRow(kind, source.vocabulary, source.code)
         if value and value != standard.code and _ICD_DOTS.fullmatch(value):
             possible = icd.possible_systems(icd.normalize(value), kind)
             if possible:
-                return Coded(kind, possible[0] if len(possible) == 1 else None, value)
+                return CodedRow(kind, possible[0] if len(possible) == 1 else None, value)
         if standard.code:
-            return Coded(kind, standard.vocabulary, standard.code)
+            return CodedRow(kind, standard.vocabulary, standard.code)
         if standard_id not in _NO_CONCEPT:
-            return Coded(kind, "omop", standard_id)
-        return Coded(kind, "source", value)
+            return CodedRow(kind, "omop", standard_id)
+        return CodedRow(kind, "source", value)
 
     def order(
         self,
@@ -106,6 +115,7 @@ class Vocabulary:
         route: str | None,
         route_id: str | None,
     ) -> Order:
+        """The drug order that a row of `drug_exposure` describes."""
         source, standard = self[source_id], self[standard_id]
         coded_as = {concept.vocabulary: concept.code for concept in (source, standard)}
         ndc = coded_as.get("NDC", value if value and codes.NDC.fullmatch(value) else None)

@@ -11,7 +11,10 @@ _DRUGS_SHOWN = 8
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """Where records come from.
+    """Where records come from: a dataset's name and its files.
+
+    >>> Source("mimic4", data_dir="/data/mimic-iv")
+    Source(dataset='mimic4', data_dir='/data/mimic-iv', drug_map='')
 
     Attributes:
         dataset: The reader's name, such as `mimic4`.

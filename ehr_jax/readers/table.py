@@ -1,4 +1,4 @@
-"""The event table itself, as a user wrote it or as `prepare` did."""
+"""Reads and writes a file that is already an event table, with one code in each row."""
 
 import dataclasses
 import json
@@ -14,10 +14,10 @@ from ehr_jax import tabular
 from ehr_jax.errors import UserError
 from ehr_jax.readers import code_checks, codes, values
 from ehr_jax.readers.collector import MAX_RANK, Collector, Order
-from ehr_jax.readers.files import MissingData, Table, Tables, tables_in
+from ehr_jax.readers.files import DatasetFiles, MissingData, TableFiles, tables_in
 from ehr_jax.readers.records import KINDS, Coverage, Records
 from ehr_jax.readers.table_visits import find_visits
-from ehr_jax.readers.visits import Visits
+from ehr_jax.readers.visits import VisitIndex
 from ehr_jax.storage.files import atomic_file
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.tabular.formats import parquet_metadata
@@ -51,30 +51,33 @@ _MAX_COUNT = 1_000_000
 _COVERAGE_KEY = b"ehr_jax.coverage"
 
 
-def find(path: Path) -> Tables:
+def find(path: Path) -> DatasetFiles:
+    """Finds the file of events, which is `path` or the only table in that folder."""
     if path.is_file():
-        return {"events": Table.at(path)}
+        return {"events": TableFiles.at(path)}
     files = tables_in(path)
     if not files:
         raise MissingData(f"{path} has no CSV, TSV, Parquet or Excel file.")
     if len(files) > 1:
         names = ", ".join(file.name for file in files[:5])
         raise UserError(f"{path} has several tables ({names}). Give --data_dir one of them.")
-    return {"events": Table.at(files[0])}
+    return {"events": TableFiles.at(files[0])}
 
 
-def read(tables: Tables, mapper: DrugMapper) -> Records:
+def read(tables: DatasetFiles, mapper: DrugMapper) -> Records:
+    """Reads a file of events. One that `write` made keeps its first source's coverage."""
     table = tables["events"]
     rows = table.read(_COLUMNS, _REQUIRED)
     if coverage := _stored_coverage(table.paths[0], rows.size):
-        return Records(_collect(rows, mapper, table.label).events, coverage)
-    return _collect(_checked(rows, table.label), mapper, table.label)
+        return Records(_collect(rows, mapper, table.origin).events, coverage)
+    return _collect(_checked(rows, table.origin), mapper, table.origin)
 
 
 def from_dataframe(frame: pd.DataFrame, mapper: DrugMapper) -> Records:
-    label = "The DataFrame"
-    rows = tabular.read_frame(frame, _COLUMNS, _REQUIRED, label)
-    return _collect(_checked(rows, label), mapper, label)
+    """Reads events that are in memory, by the same rules as a file."""
+    origin = "The DataFrame"
+    rows = tabular.read_frame(frame, _COLUMNS, _REQUIRED, origin)
+    return _collect(_checked(rows, origin), mapper, origin)
 
 
 def write(records: Records, path: Path) -> None:
@@ -99,57 +102,59 @@ def _stored_coverage(path: Path, events: int) -> Coverage | None:
         raise UserError(f"{path} was damaged, or prepared by another version.") from None
 
 
-def _checked(rows: Rows, label: str) -> Rows:
+def _checked(rows: Rows, origin: str) -> Rows:
     """The rows, once their codes show no sign of a spreadsheet or a wrong version."""
-    kinds = values.choices(rows["kind"], label, _KINDS)
+    kinds = values.choices(rows["kind"], origin, _KINDS)
     for kind in ("diagnosis", "procedure"):
         chosen = kinds.holds(kind)
         code, system = rows["code"][chosen], rows["system"][chosen]
-        code_checks.refuse_wrong_versions(code, system, kind, label)
-        code_checks.refuse_lost_zeros(code, system, kind, label)
+        code_checks.refuse_wrong_versions(code, system, kind, origin)
+        code_checks.refuse_lost_zeros(code, system, kind, origin)
     return rows
 
 
-def _collect(rows: Rows, mapper: DrugMapper, label: str) -> Records:
+def _collect(rows: Rows, mapper: DrugMapper, origin: str) -> Records:
     for name in ("patient_id", "visit_id"):
-        rows[name] = values.required_ids(rows[name], label)
-    visits = find_visits(rows, label)
+        rows[name] = values.required_ids(rows[name], origin)
+    visits = find_visits(rows, origin)
     collector = Collector(visits, mapper)
-    rows["kind"] = values.choices(rows["kind"], label, _KINDS)
-    values.require_filled(rows["kind"][~rows["code"].missing], label)
+    rows["kind"] = values.choices(rows["kind"], origin, _KINDS)
+    values.require_filled(rows["kind"][~rows["code"].missing], origin)
     for start in range(0, rows.size, tabular.CHUNK_ROWS):
-        _add_events(collector, visits, rows.select(slice(start, start + tabular.CHUNK_ROWS)), label)
+        _add_events(
+            collector, visits, rows.select(slice(start, start + tabular.CHUNK_ROWS)), origin
+        )
     return collector.finish()
 
 
-def _add_events(collector: Collector, visits: Visits, rows: Rows, label: str) -> None:
-    numbers = visits.locate(rows["visit_id"], rows["patient_id"], label)
+def _add_events(collector: Collector, visits: VisitIndex, rows: Rows, origin: str) -> None:
+    numbers = visits.locate(rows["visit_id"], rows["patient_id"], origin)
     numbers = visits.leave_out(numbers, rows["code"].missing, "rows without a code")
-    ranks = values.numbers(rows["rank"], label, 0, MAX_RANK)
-    counts = np.nan_to_num(values.numbers(rows["count"], label, 1, _MAX_COUNT), nan=1)
+    ranks = values.numbers(rows["rank"], origin, 0, MAX_RANK)
+    counts = np.nan_to_num(values.numbers(rows["count"], origin, 1, _MAX_COUNT), nan=1)
     for kind in KINDS:
         chosen = rows["kind"].holds(kind)
         if not chosen.any():
             continue
         code, system = rows["code"][chosen], rows["system"][chosen]
         if kind == "medication":
-            orders = _orders(code, system, label)
+            orders = _orders(code, system, origin)
             orders["route"] = rows["route"][chosen]
-            collector.add_drugs(numbers[chosen], orders, label, counts[chosen])
+            collector.add_drugs(numbers[chosen], orders, origin, counts[chosen])
         else:
             collector.add_codes(
-                kind, numbers[chosen], code, system, label, ranks[chosen], counts[chosen]
+                kind, numbers[chosen], code, system, origin, ranks[chosen], counts[chosen]
             )
 
 
-def _orders(code: Column, system: Column, label: str) -> Rows:
+def _orders(code: Column, system: Column, origin: str) -> Rows:
     """Puts each drug's code in the field of an order that its system calls for."""
 
     def order(text: str | None, stated: str | None) -> Order:
         field = stated or _drug_system(text or "")
         if field is None or field in codes.ICD_SYSTEMS:
             problem = "is a drug, and needs a system such as name, atc, ndc or rxcui."
-            raise values.fault(code, label, text, problem)
+            raise values.bad_value(code, origin, text, problem)
         return Order(**{field: text}) if field in _DRUG_FIELDS else Order(code=text, system=field)
 
     return values.derive(Order._fields, order, code, system.recode(codes.system_name))

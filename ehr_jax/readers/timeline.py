@@ -25,7 +25,10 @@ def in_progress(events: pd.DataFrame, stays: pd.DataFrame) -> np.ndarray:
 
 
 def nearest(events: pd.DataFrame, marks: pd.DataFrame, direction: str) -> np.ndarray:
-    """For each event, the position of its subject's nearest mark in that direction, or -1."""
+    """For each event, the position of its subject's nearest row of `marks`, or -1.
+
+    `direction` is `backward` or `forward` in time, as in `pandas.merge_asof`.
+    """
     if events.empty:
         return np.full(0, -1)
 
@@ -46,5 +49,5 @@ def nearest(events: pd.DataFrame, marks: pd.DataFrame, direction: str) -> np.nda
 
 
 def time_at(times: pd.Series, positions: np.ndarray) -> np.ndarray:
-    """NaT where the position is -1."""
+    """The times at these positions, with NaT where the position is -1."""
     return np.append(times.to_numpy(), np.datetime64("NaT", "s"))[positions]

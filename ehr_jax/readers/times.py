@@ -39,30 +39,32 @@ _EXCEL_SERIAL = r"(?:\d|1[01])\d{4}(?:[.,]\d+)?"
 _EXCEL_EPOCH = np.datetime64("1899-12-30", "s")
 
 
-def parse(column: Column, label: str, beside: Sequence[Column] = ()) -> np.ndarray:
-    """Times in seconds, NaT where missing; in UTC if they name a zone.
+def parse(column: Column, origin: str, beside: Sequence[Column] = ()) -> np.ndarray:
+    """Parses a column into times in seconds, with NaT where it is missing.
 
-    Dates in the columns `beside` help to settle whether the day or the month comes first.
+    A time that names a zone becomes UTC. Dates in the columns `beside` help to settle whether the
+    day or the month comes first.
     """
     try:
         parsed = column.categories.cast(pa.timestamp("us"))
         distinct = parsed.to_numpy(zero_copy_only=False).astype(_TIME)
     except pa.ArrowInvalid:
-        distinct = _parse_spellings(column, label, beside)
+        distinct = _parse_spellings(column, origin, beside)
     return column.spread(distinct, "NaT")
 
 
 def years_between(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """The time from `start` to `end` in years, with a fraction."""
     return (end - start) / np.timedelta64(1, "D") / _DAYS_PER_YEAR
 
 
 def end_of_day_if_untimed(times: np.ndarray) -> np.ndarray:
-    """A date without a time of day covers that whole day."""
+    """Moves each midnight to the next, since a date without a time covers its whole day."""
     return np.where(times == times.astype("datetime64[D]"), times + np.timedelta64(1, "D"), times)
 
 
-def _parse_spellings(column: Column, label: str, beside: Sequence[Column]) -> np.ndarray:
-    iso_order = r"\3-\2-\1" if _day_comes_first(column, label, beside) else r"\3-\1-\2"
+def _parse_spellings(column: Column, origin: str, beside: Sequence[Column]) -> np.ndarray:
+    iso_order = r"\3-\2-\1" if _day_comes_first(column, origin, beside) else r"\3-\1-\2"
     text = pandas_text(column.categories)
     for form, iso in {_YEAR_LAST: iso_order, **_TOWARD_ISO}.items():
         text = text.str.replace(form, iso, regex=True)
@@ -75,11 +77,11 @@ def _parse_spellings(column: Column, label: str, beside: Sequence[Column]) -> np
         read = pd.to_datetime(text[unread], format=date_format, errors="coerce", utc=True)
         times[unread] = read.tz_localize(None).to_numpy(_TIME)
     problem = "is not a date with a four-digit year. Write it like 2020-03-04 or 2020-03-04 14:30."
-    values.refuse(column, label, np.isnat(times), problem)
+    values.refuse(column, origin, np.isnat(times), problem)
     return times
 
 
-def _day_comes_first(column: Column, label: str, beside: Sequence[Column]) -> bool:
+def _day_comes_first(column: Column, origin: str, beside: Sequence[Column]) -> bool:
     text = pandas_text(pa.concat_arrays([each.categories for each in (column, *beside)]))
     text = text[text.str.contains(_YEAR_LAST.replace("(", "(?:"))]
     first, second = (
@@ -90,8 +92,8 @@ def _day_comes_first(column: Column, label: str, beside: Sequence[Column]) -> bo
     advice = "Write dates like 2020-03-04."
     if len(day_first) and len(month_first):
         problem = f"has the day first, but {month_first[0]!r} has the month first. {advice}"
-        raise values.fault(column, label, day_first[0], problem)
+        raise values.bad_value(column, origin, day_first[0], problem)
     if not len(day_first) and not len(month_first) and (first != second).any():
         problem = f"could have the day or the month first, and no other date settles it. {advice}"
-        raise values.fault(column, label, text[first != second][0], problem)
+        raise values.bad_value(column, origin, text[first != second][0], problem)
     return len(day_first) > 0

@@ -19,7 +19,7 @@ LEFT_OUT = MISSING
 # MIMIC-III hides an age over 89 as 300 at the first stay. MIMIC-IV gives those patients 91.
 _HIDING_AGES, _HIDDEN_AGE = (299, 320), 91
 SEXES = ("F", "M")
-# How each fact becomes a column of the event table, in that table's order.
+# How each attribute becomes a column of the event table, in that table's order.
 _EVENT_COLUMNS: dict[str, Callable[[Any], Any]] = {
     "time": lambda times: times.astype("datetime64[s]"),
     "age": lambda years: years.astype(np.float32),
@@ -28,39 +28,43 @@ _EVENT_COLUMNS: dict[str, Callable[[Any], Any]] = {
     "split": lambda column: column.with_categories(SPLITS).to_pandas(),
 }
 
-type Facts = Mapping[str, np.ndarray | Column]
+type VisitAttributes = Mapping[str, np.ndarray | Column]
 
 
-class Visits:
-    """Visits numbered in the order of their ids, so that the order of rows never matters.
+class VisitIndex:
+    """A source's visits, numbered in order of id so that the order of rows never matters.
 
     Attributes:
+        origin: What messages call the table of visits.
         patients: Each visit's patient.
         ids: Each visit's id.
-        facts: What else is known of each visit.
+        attributes: What else is known of each visit, such as its time.
         excluded: Which visits are left out.
         skipped: The rows and visits left out so far, by reason.
     """
 
-    def __init__(self, patients: Column, ids: Column, facts: Facts, label: str) -> None:
-        """`facts` has `time`, and any of the numbers `age` and `year` and texts `sex` and `split`.
+    def __init__(
+        self, patients: Column, ids: Column, attributes: VisitAttributes, origin: str
+    ) -> None:
+        """Checks and numbers the visits.
 
-        Visits that start at or after their `death`, if that time is given, are left out.
+        `attributes` has `time`, and any of the numbers `age` and `year` and the texts `sex` and
+        `split`. If it has a time of `death`, visits that start then or later are left out.
         """
         if not len(ids):
-            raise UserError(f"{label} has no visits.")
-        self.label = label
+            raise UserError(f"{origin} has no visits.")
+        self.origin = origin
         patients, ids = patients.without_unused(sort=True), ids.without_unused(sort=True)
         for column in patients, ids:
-            values.refuse_longer(column, label, MAX_ID_LENGTH)
-        rows = self._one_row_each(patients, ids, facts)
+            values.refuse_longer(column, origin, MAX_ID_LENGTH)
+        rows = self._one_row_each(patients, ids, attributes)
         self.patients, self.ids = patients[rows], ids[rows]
-        self.facts: dict[str, Any] = {name: fact[rows] for name, fact in facts.items()}
+        self.attributes: dict[str, Any] = {name: each[rows] for name, each in attributes.items()}
         self.skipped: Counter[str] = Counter()
         self.excluded = np.zeros(len(rows), bool)
-        self.exclude(np.isnat(self.facts["time"]), "visits without a start time")
-        if "death" in facts:
-            after_death = self.facts["time"] >= self.facts["death"]
+        self.exclude(np.isnat(self.attributes["time"]), "visits without a start time")
+        if "death" in attributes:
+            after_death = self.attributes["time"] >= self.attributes["death"]
             self.exclude(after_death, "visits that start after the patient's death")
 
     def __len__(self) -> int:
@@ -72,13 +76,13 @@ class Visits:
         self.excluded |= visits
 
     def leave_out(self, numbers: np.ndarray, rows: np.ndarray, reason: str) -> np.ndarray:
-        """The visit numbers of some rows, with `LEFT_OUT` for those that the mask `rows` marks."""
+        """Sets the visit number of the rows that a mask marks to `LEFT_OUT`, and counts them."""
         self.skipped[reason] += int((rows & (numbers != LEFT_OUT)).sum())
         return np.where(rows, LEFT_OUT, numbers)
 
-    def locate(self, visit_ids: Column, patient_ids: Column, label: str) -> np.ndarray:
+    def locate(self, visit_ids: Column, patient_ids: Column, origin: str) -> np.ndarray:
         """The number of each row's visit, or `LEFT_OUT`."""
-        visit_ids, patient_ids = values.ids(visit_ids, label), values.ids(patient_ids, label)
+        visit_ids, patient_ids = values.ids(visit_ids, origin), values.ids(patient_ids, origin)
         numbers = visit_ids.with_categories(self.ids.categories).codes.astype(np.int32)
         known = numbers != LEFT_OUT
         owners = self.patients[numbers]
@@ -86,16 +90,17 @@ class Visits:
         strangers &= known & ~patient_ids.missing
         if strangers.any():
             row = strangers.argmax()
-            raise _shared_visit(label, visit_ids.at(row), owners.at(row), patient_ids.at(row))
+            raise _shared_visit(origin, visit_ids.at(row), owners.at(row), patient_ids.at(row))
         self.skipped["rows that belong to no listed visit"] += int((~known).sum())
         return self.leave_out(numbers, self.excluded[numbers], "rows of visits that are left out")
 
     def check_lengths(self) -> None:
+        """Refuses a patient with more visits than the limit."""
         lengths = np.bincount(self.patients.codes[~self.excluded], minlength=1)
         if lengths.max() > MAX_VISITS_PER_PATIENT:
             patient = self.patients.texts[lengths.argmax()]
             raise UserError(
-                f"{self.label}: patient {patient!r} has {lengths.max():,} visits, over "
+                f"{self.origin}: patient {patient!r} has {lengths.max():,} visits, over "
                 f"the limit of {MAX_VISITS_PER_PATIENT:,}. Is that id a placeholder?"
             )
 
@@ -106,38 +111,42 @@ class Visits:
             for name, ids in (("patient_id", self.patients), ("visit_id", self.ids))
         }
         for name, convert in _EVENT_COLUMNS.items():
-            if name in self.facts:
-                columns[name] = convert(self.facts[name])[numbers]
+            if name in self.attributes:
+                columns[name] = convert(self.attributes[name])[numbers]
         return columns
 
-    def listing(self, numbers: np.ndarray) -> pd.DataFrame:
+    def to_frame(self, numbers: np.ndarray) -> pd.DataFrame:
         """The `patient_id`, `visit_id` and `time` of these visits."""
         frame = Rows(patient_id=self.patients, visit_id=self.ids).select(numbers).to_pandas()
-        return frame.assign(time=self.facts["time"][numbers])
+        return frame.assign(time=self.attributes["time"][numbers])
 
-    def _one_row_each(self, patients: Column, ids: Column, facts: Facts) -> np.ndarray:
+    def _one_row_each(
+        self, patients: Column, ids: Column, attributes: VisitAttributes
+    ) -> np.ndarray:
         """The row of each visit, in the order of the ids."""
         rows = np.arange(len(ids))
         if len(ids) > len(ids.categories):
-            described = [getattr(each, "codes", each) for each in (patients, ids, *facts.values())]
+            described = [
+                getattr(each, "codes", each) for each in (patients, ids, *attributes.values())
+            ]
             rows = rows[~pd.DataFrame(dict(enumerate(described))).duplicated()]
             if visit := values.first_repeat(ids[rows]):
                 owners = [*dict.fromkeys(map(patients.at, np.flatnonzero(ids.holds(visit))))]
                 if len(owners) > 1:
-                    raise _shared_visit(self.label, visit, owners[0], owners[1])
-                raise UserError(f"{self.label} lists visit {visit!r} twice, in different ways.")
+                    raise _shared_visit(self.origin, visit, owners[0], owners[1])
+                raise UserError(f"{self.origin} lists visit {visit!r} twice, in different ways.")
         return rows[ids.codes[rows].argsort()]
 
 
 def plausible_ages(years: np.ndarray) -> np.ndarray:
-    """Any other impossible age comes from a placeholder for the birth, and is missing."""
+    """The ages, with MIMIC-III's code for "over 89" read as 91, and impossible ones missing."""
     hidden = (years >= _HIDING_AGES[0]) & (years <= _HIDING_AGES[1])
     possible = (years >= -1) & (years <= MAX_AGE)  # a stay may begin just before its birth
     return np.select([hidden, possible], [_HIDDEN_AGE, np.maximum(years, 0)], np.nan)
 
 
-def _shared_visit(label: str, visit: object, first: object, second: object) -> UserError:
+def _shared_visit(origin: str, visit: object, first: object, second: object) -> UserError:
     return UserError(
-        f"{label}: visit {visit!r} is under two patients, {first!r} and {second!r}. "
+        f"{origin}: visit {visit!r} is under two patients, {first!r} and {second!r}. "
         "A visit id must be unique across all patients."
     )

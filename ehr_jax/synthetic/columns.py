@@ -10,16 +10,18 @@ _PROVIDERS = 2000
 
 
 def lookup(values: Iterable[str], index: np.ndarray) -> pa.Array:
-    """`values[index]`, with each text held once."""
+    """`values[index]` as a dictionary array, which holds each text once."""
     return pa.DictionaryArray.from_arrays(index, pa.array(list(values), pa.string()))
 
 
 def draw_text(rng: np.random.Generator, shares: Mapping[str, float], count: int) -> pa.Array:
+    """Draws `count` texts at random, in proportion to their shares."""
     weights = np.array(list(shares.values()))
     return lookup(shares, rng.choice(len(shares), count, p=weights / weights.sum()))
 
 
 def providers(number: np.ndarray) -> pa.Array:
+    """An id in the style of MIMIC's providers for each number."""
     names = (f"P{index * 7919 % 16**5:05X}" for index in range(_PROVIDERS))
     return lookup(names, number % _PROVIDERS)
 

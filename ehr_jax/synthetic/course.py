@@ -9,7 +9,7 @@ from ehr_jax.synthetic.catalog import Catalog
 from ehr_jax.synthetic.stays import Stays
 
 # A value per stay for `age`, `male` and each condition or therapy decided so far.
-Facts = dict[str, np.ndarray]
+Covariates = dict[str, np.ndarray]
 
 _YEARLY_ONSET = 0.15  # of a chronic condition, as a share of its chance at a first stay
 _CHRONIC_CODED = 0.85  # coders miss some of what a patient has
@@ -22,30 +22,32 @@ _REORDER_DAYS = 1.88
 
 
 class Events(NamedTuple):
-    """Pairs of a stay and a row of one of the catalog's tables."""
+    """What happened in the stays: each event's stay, and its row in a table of the catalog."""
 
     stay: np.ndarray
     item: np.ndarray
 
 
-def draw_conditions(rng: np.random.Generator, stays: Stays, catalog: Catalog) -> Facts:
-    facts = {"age": (stays.age - 60) / 10, "male": stays.male}
+def draw_conditions(rng: np.random.Generator, stays: Stays, catalog: Catalog) -> Covariates:
+    """Draws the conditions that are present at each stay. A chronic one never ends."""
+    covariates = {"age": (stays.age - 60) / 10, "male": stays.male}
     exposure = np.where(stays.is_first, 1, _YEARLY_ONSET * stays.years_since_previous)
     for condition in catalog.conditions.itertuples():
-        chance = _chance(condition.rate, condition.odds, facts)
+        chance = _chance(condition.rate, condition.odds, covariates)
         if condition.course == "chronic":
             onset = rng.random(len(stays)) < chance * exposure
-            facts[condition.name] = stays.since_first(onset.astype(int)) > 0
+            covariates[condition.name] = stays.since_first(onset.astype(int)) > 0
         else:
-            facts[condition.name] = rng.random(len(stays)) < chance
-    return facts
+            covariates[condition.name] = rng.random(len(stays)) < chance
+    return covariates
 
 
 def draw_diagnoses(
-    rng: np.random.Generator, stays: Stays, facts: Facts, catalog: Catalog
+    rng: np.random.Generator, stays: Stays, covariates: Covariates, catalog: Catalog
 ) -> Events:
+    """Draws the diagnoses that are coded: most of the conditions, and some rare codes."""
     conditions = catalog.conditions
-    present = np.column_stack([facts[name] for name in conditions.name])
+    present = np.column_stack([covariates[name] for name in conditions.name])
     coded_chance = np.where(conditions.course == "chronic", _CHRONIC_CODED, 1)
     common = Events(*np.nonzero(present & (rng.random(present.shape) < coded_chance)))
 
@@ -60,18 +62,21 @@ def draw_diagnoses(
 
 
 def draw_procedures(
-    rng: np.random.Generator, stays: Stays, facts: Facts, catalog: Catalog
+    rng: np.random.Generator, stays: Stays, covariates: Covariates, catalog: Catalog
 ) -> Events:
+    """Draws each stay's procedures: those that its conditions call for, and some rare ones."""
     procedures = catalog.procedures
-    chance = np.column_stack([_chance(p.rate, p.odds, facts) for p in procedures.itertuples()])
+    chance = np.column_stack([_chance(p.rate, p.odds, covariates) for p in procedures.itertuples()])
     common = Events(*np.nonzero(rng.random(chance.shape) < chance))
     rare_items = range(len(procedures), len(catalog.procedure_codes))
     return _merge(rng, common, _draw_rare(rng, _counts(rng, _RARE_PROCEDURES, stays), rare_items))
 
 
-def draw_orders(rng: np.random.Generator, stays: Stays, facts: Facts, catalog: Catalog) -> Events:
+def draw_orders(
+    rng: np.random.Generator, stays: Stays, covariates: Covariates, catalog: Catalog
+) -> Events:
     """Drug orders, as rows of `catalog.products`. A stay may order a product many times."""
-    facts = dict(facts)
+    covariates = dict(covariates)
     medicated = rng.random(len(stays)) >= _UNMEDICATED
     orders = []
     for therapy in catalog.therapies.itertuples():
@@ -81,11 +86,11 @@ def draw_orders(rng: np.random.Generator, stays: Stays, facts: Facts, catalog: C
         reviewed = stays.is_first | (rng.random(len(stays)) < review_chance)
         last_review = np.cumsum(reviewed) - 1
         reluctance = rng.random(len(stays))[last_review]
-        facts[therapy.name] = reluctance < _chance(therapy.rate, therapy.odds, facts)
+        covariates[therapy.name] = reluctance < _chance(therapy.rate, therapy.odds, covariates)
         product = _draw_products(rng, catalog.products, therapy.name, len(stays))[last_review]
 
         order_counts = 1 + rng.poisson((therapy.orders - 1) * stays.days / _REORDER_DAYS)
-        stay, _ = repeat_rows(order_counts * (facts[therapy.name] & medicated))
+        stay, _ = repeat_rows(order_counts * (covariates[therapy.name] & medicated))
         orders.append(Events(stay, product[stay]))
     return _concatenate(*orders)
 
@@ -96,11 +101,11 @@ def repeat_rows(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return index, np.arange(len(index)) - (np.cumsum(counts) - counts)[index]
 
 
-def _chance(rate: float, odds: str, facts: Facts) -> np.ndarray:
-    total = np.full(len(facts["age"]), rate / (1 - rate))
+def _chance(rate: float, odds: str, covariates: Covariates) -> np.ndarray:
+    total = np.full(len(covariates["age"]), rate / (1 - rate))
     for term in odds.split():
         name, ratio = term.split(":")
-        total *= facts[name] if ratio == "only" else float(ratio) ** facts[name]
+        total *= covariates[name] if ratio == "only" else float(ratio) ** covariates[name]
     return total / (1 + total)
 
 

@@ -32,7 +32,14 @@ _PARTIAL = ".partial-"
 
 
 def write_hospital(folder: Path, patients: int, seed: int = 0) -> None:
-    """Writes MIMIC-IV's five tables to `folder/hosp`, which appears only once it is whole.
+    """Writes an invented hospital as MIMIC-IV's five tables.
+
+    They go in `folder/hosp`, which appears only once it is whole.
+
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_hospital(Path(folder), patients=20)
+    ...     sorted(path.name for path in Path(folder, "hosp").iterdir())[:2]
+    ['admissions.csv.gz', 'diagnoses_icd.csv.gz']
 
     Args:
         folder: A new or empty folder.
@@ -100,10 +107,10 @@ def _chunks(patients: int, seed: int) -> Iterator[dict[str, pa.RecordBatch]]:
 
 def _draw_tables(rng: np.random.Generator, stays: Stays) -> dict[str, pa.RecordBatch]:
     catalog = load_catalog()
-    facts = course.draw_conditions(rng, stays, catalog)
-    diagnoses = course.draw_diagnoses(rng, stays, facts, catalog)
-    procedures = course.draw_procedures(rng, stays, facts, catalog)
-    orders = course.draw_orders(rng, stays, facts, catalog)
+    covariates = course.draw_conditions(rng, stays, catalog)
+    diagnoses = course.draw_diagnoses(rng, stays, covariates, catalog)
+    procedures = course.draw_procedures(rng, stays, covariates, catalog)
+    orders = course.draw_orders(rng, stays, covariates, catalog)
     died = tables.draw_deaths(rng, stays)
     return {
         "patients": tables.patients_table(stays, died),

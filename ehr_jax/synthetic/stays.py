@@ -36,6 +36,7 @@ class Stays:
 
     @property
     def discharged(self) -> np.ndarray:
+        """The time at which each stay ends."""
         return self.admitted + duration(self.days)
 
     def since_first(self, values: np.ndarray) -> np.ndarray:
@@ -49,6 +50,7 @@ def duration(days: np.ndarray) -> np.ndarray:
 
 
 def draw_stay_counts(rng: np.random.Generator, patients: int) -> np.ndarray:
+    """Draws each patient's number of admissions, which has a long tail."""
     log_median = np.log(_MEAN_READMISSIONS) - _READMISSION_SPREAD**2 / 2
     rate = rng.lognormal(log_median, _READMISSION_SPREAD, patients)
     return 1 + rng.poisson(np.minimum(rate, _HIGHEST_READMISSION_RATE))
@@ -57,6 +59,7 @@ def draw_stay_counts(rng: np.random.Generator, patients: int) -> np.ndarray:
 def draw_stays(
     rng: np.random.Generator, stay_counts: np.ndarray, subject_ids: np.ndarray, hadm_ids: np.ndarray
 ) -> Stays:
+    """Draws each patient's sex and age, and the time and length of each admission."""
     patients = len(stay_counts)
     patient = np.repeat(np.arange(patients), stay_counts)
     is_first = np.diff(patient, prepend=-1) > 0

@@ -24,11 +24,13 @@ _BACKGROUND = {
 
 
 def draw_deaths(rng: np.random.Generator, stays: Stays) -> np.ndarray:
+    """Draws the stays that end in death. Only a patient's last stay can."""
     is_last = np.roll(stays.is_first, -1)
     return is_last & (rng.random(len(stays)) < _DIES_IN_LAST_STAY)
 
 
 def patients_table(stays: Stays, died: np.ndarray) -> pa.RecordBatch:
+    """The rows of `patients`, anchored at the first stay."""
     first, last = stays.is_first, np.roll(stays.is_first, -1)
     anchor_year = stays.admitted[first].astype("datetime64[Y]").astype(int) + 1970
     group = (anchor_year - stays.years_shifted[first] - FIRST_YEAR) // _YEARS_PER_GROUP
@@ -46,6 +48,7 @@ def patients_table(stays: Stays, died: np.ndarray) -> pa.RecordBatch:
 
 
 def admissions_table(rng: np.random.Generator, stays: Stays, died: np.ndarray) -> pa.RecordBatch:
+    """The rows of `admissions`. Columns that no reader uses are drawn at random."""
     count = len(stays)
     planned = rng.random(count) >= _THROUGH_EMERGENCY
     destination = draw_text(rng, _DESTINATIONS, count).to_numpy(zero_copy_only=False)
@@ -72,6 +75,7 @@ def admissions_table(rng: np.random.Generator, stays: Stays, died: np.ndarray) -
 
 
 def diagnoses_table(stays: Stays, events: Events, codes: pd.DataFrame) -> pa.RecordBatch:
+    """The rows of `diagnoses_icd`, each in the ICD version of its stay."""
     uses_icd10 = stays.uses_icd10[events.stay]
     _, position = repeat_rows(np.bincount(events.stay))
     return pa.record_batch(
@@ -88,6 +92,7 @@ def diagnoses_table(stays: Stays, events: Events, codes: pd.DataFrame) -> pa.Rec
 def procedures_table(
     rng: np.random.Generator, stays: Stays, events: Events, codes: pd.DataFrame
 ) -> pa.RecordBatch:
+    """The rows of `procedures_icd`, each dated within its stay."""
     done = stays.admitted[events.stay] + duration(rng.uniform(0, stays.days[events.stay]))
     chartdate = pa.array(done.astype("datetime64[D]"))
     return diagnoses_table(stays, events, codes).add_column(3, "chartdate", chartdate)

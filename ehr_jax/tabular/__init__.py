@@ -20,7 +20,7 @@ CHUNK_ROWS = 1_000_000
 
 
 def read_table(path: Path, columns: Columns, required: Collection[str]) -> pd.DataFrame:
-    """A small table's columns as strings. Optional columns that it lacks are absent."""
+    """Reads a small table's columns as strings. Optional columns that it lacks are absent."""
     return concat(stream_table(path, columns, required)).to_pandas().astype("str")
 
 
@@ -59,15 +59,15 @@ def _chunks(
 
 
 def read_frame(
-    frame: pd.DataFrame, columns: Columns, required: Collection[str], label: str
+    frame: pd.DataFrame, columns: Columns, required: Collection[str], origin: str
 ) -> Rows:
-    """As one chunk of `stream_table`, for a table in memory that messages call `label`."""
-    with formats.explaining_failures(label):
-        return text.as_text(formats.frame_block(frame, columns, required, label), label, False)
+    """Converts a DataFrame as `stream_table` converts a file. Messages call it `origin`."""
+    with formats.explaining_failures(origin):
+        return text.as_text(formats.frame_block(frame, columns, required, origin), origin, False)
 
 
 def concat(chunks: Iterable[Rows]) -> Rows:
-    """Joins the columns that all chunks have."""
+    """Concatenates chunks, keeping the columns that all of them have."""
     parts = list(chunks)
     if len(parts) == 1:
         return parts[0]

@@ -1,4 +1,4 @@
-"""Each file format as blocks of the wanted columns. The first block may be empty."""
+"""Reads each file format as a series of Arrow tables, called blocks, of the wanted columns."""
 
 import contextlib
 import csv
@@ -26,6 +26,7 @@ _BLOCK_BYTES = 1 << 21
 def blocks(
     path: Path, columns: Columns, required: Collection[str], bare_tabs: bool
 ) -> Iterator[pa.Table]:
+    """Yields a file's wanted columns in one or more blocks. The first may be empty."""
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
     if is_delimited(path):
@@ -36,6 +37,7 @@ def blocks(
 
 
 def is_delimited(path: Path) -> bool:
+    """Whether the file is read as CSV or TSV, as any is that is not Parquet or a workbook."""
     return path.suffix.lower() not in (".parquet", *_WORKBOOKS)
 
 
@@ -72,9 +74,10 @@ def parquet_metadata(path: Path) -> dict[bytes, bytes]:
 
 
 def frame_block(
-    frame: pd.DataFrame, columns: Columns, required: Collection[str], label: str
+    frame: pd.DataFrame, columns: Columns, required: Collection[str], origin: str
 ) -> pa.Table:
-    _, positions = header.find([[*map(str, frame.columns.tolist())]], columns, required, label)
+    """Converts a DataFrame's wanted columns to one block."""
+    _, positions = header.find([[*map(str, frame.columns.tolist())]], columns, required, origin)
     block, series = {}, [column for _, column in frame.items()]
     for name, position in positions.items():
         column = series[position].array
@@ -98,7 +101,7 @@ def _parquet_blocks(path: Path, columns: Columns, required: Collection[str]) -> 
 
 
 def _workbook_blocks(path: Path, columns: Columns, required: Collection[str]) -> Iterator[pa.Table]:
-    tables, faults = {}, []
+    tables, errors = {}, []
     with python_calamine.CalamineWorkbook.from_path(path) as workbook:
         for sheet in workbook.sheet_names:
             rows = [
@@ -109,15 +112,15 @@ def _workbook_blocks(path: Path, columns: Columns, required: Collection[str]) ->
                 start, positions = header.find(
                     rows[: header.SEARCHED_ROWS], columns, required, f"{path}, sheet {sheet!r},"
                 )
-            except UserError as fault:
-                faults.append(fault)
+            except UserError as error:
+                errors.append(error)
                 continue
             tables[sheet] = {
                 name: pa.array([row[position] for row in rows[start + 1 :]], pa.string())
                 for name, position in positions.items()
             }
     if not tables:
-        raise faults[0] if faults else UserError(f"{path} has no sheet.")
+        raise errors[0] if errors else UserError(f"{path} has no sheet.")
     if len(tables) > 1:
         raise UserError(f"{path} has such a table on the sheets {', '.join(tables)}. Keep one.")
     yield pa.table(*tables.values())

@@ -14,18 +14,21 @@ _BLANKS = pa.array(["", "na", "n/a", "nan", "null", "\\n", "<na>", *_SPREADSHEET
 _NO_TEXT = pa.scalar(None, pa.string())
 
 
-def as_text(table: pa.Table, label: str, is_delimited: bool) -> Rows:
-    """The table without its empty rows. Only delimited text can have a stray quote join rows."""
+def as_text(table: pa.Table, origin: str, is_delimited: bool) -> Rows:
+    """Converts each column to stripped text, and drops the empty rows.
+
+    With `is_delimited`, it refuses a value in which a stray quotation mark has joined rows.
+    """
     rows = Rows(
-        {name: _text_column(name, table[name], label, is_delimited) for name in table.column_names}
+        {name: _text_column(name, table[name], origin, is_delimited) for name in table.column_names}
     )
     empty = np.logical_and.reduce([column.missing for column in rows.values()])
     return rows.select(~empty) if empty.any() else rows
 
 
-def _text_column(name: str, column: pa.ChunkedArray, label: str, is_delimited: bool) -> Column:
+def _text_column(name: str, column: pa.ChunkedArray, origin: str, is_delimited: bool) -> Column:
     """Cleans each distinct value once, however many rows hold it."""
-    where = f"{label}, column {name}"
+    where = f"{origin}, column {name}"
     if pa.types.is_nested(column.type):
         raise UserError(f"{where} holds lists or records. Give each value a row of its own.")
     distinct, rows = _encode(column)

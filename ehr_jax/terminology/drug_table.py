@@ -24,7 +24,7 @@ _COLUMNS = {
 _CODE_SEPARATORS = re.compile(r"[\s,;|+/]+")
 
 
-class Listing(NamedTuple):
+class DrugEntry(NamedTuple):
     """What one row says of a product.
 
     Attributes:
@@ -39,11 +39,11 @@ class Listing(NamedTuple):
 
 
 class DrugTable(NamedTuple):
-    """The rows for each 11-digit NDC, each RxCUI, and the words of each name."""
+    """A user's drug table, indexed by 11-digit NDC, by RxCUI and by the words of a name."""
 
-    by_ndc: dict[str, list[Listing]]
-    by_rxcui: dict[str, list[Listing]]
-    by_name: dict[Words, list[Listing]]
+    by_ndc: dict[str, list[DrugEntry]]
+    by_rxcui: dict[str, list[DrugEntry]]
+    by_name: dict[Words, list[DrugEntry]]
 
 
 def read_drug_table(path: Path) -> DrugTable:
@@ -69,10 +69,10 @@ def read_drug_table(path: Path) -> DrugTable:
         return [distinct[number] for number in numbers.tolist()]
 
     an_atc_code = "an ATC code such as C07AB02 or C07AB"
-    listings = list(
+    entries = list(
         map(
             # Few rows differ in what they say, so equal ones share an object.
-            functools.cache(Listing),
+            functools.cache(DrugEntry),
             parsed("atc", atc_codes, an_atc_code),
             parsed("atc_class", atc_codes, an_atc_code),
             parsed("ingredient", str.lower, blank=""),
@@ -80,13 +80,13 @@ def read_drug_table(path: Path) -> DrugTable:
             strict=True,
         )
     )
-    if not any(listing.codes or listing.classes for listing in listings):
+    if not any(entry.codes or entry.classes for entry in entries):
         raise UserError(f"{path}, column atc: there is no ATC code in it.")
     an_ndc = "an NDC such as 00904198861 or 0904-1988-61. Export the column as text"
     table = DrugTable(
-        _index(parsed("ndc", ndc_keys, an_ndc), listings),
-        _index(parsed("rxcui", rxcui_keys, "an RxCUI such as 866514"), listings),
-        _index(parsed("name", lambda name: [split_words(name)]), listings),
+        _index(parsed("ndc", ndc_keys, an_ndc), entries),
+        _index(parsed("rxcui", rxcui_keys, "an RxCUI such as 866514"), entries),
+        _index(parsed("name", lambda name: [split_words(name)]), entries),
     )
     table.by_name.pop((), None)
     if not any(table):
@@ -95,14 +95,15 @@ def read_drug_table(path: Path) -> DrugTable:
 
 
 def atc_codes(cell: str) -> tuple[str, ...] | None:
+    """The ATC codes that a cell lists, or None if it holds anything else."""
     codes = tuple(filter(None, _CODE_SEPARATORS.split(cell.upper())))
     return codes if all(map(is_atc, codes)) else None
 
 
-def _index(keys_by_row: list[list], listings: list[Listing]) -> dict:
-    index: dict[object, list[Listing]] = {}
-    for keys, listing in zip(keys_by_row, listings, strict=True):
-        if listing.codes or listing.classes or listing.ingredient:
+def _index(keys_by_row: list[list], entries: list[DrugEntry]) -> dict:
+    index: dict[object, list[DrugEntry]] = {}
+    for keys, entry in zip(keys_by_row, entries, strict=True):
+        if entry.codes or entry.classes or entry.ingredient:
             for key in keys:
-                index.setdefault(key, []).append(listing)
+                index.setdefault(key, []).append(entry)
     return index

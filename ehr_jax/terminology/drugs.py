@@ -4,7 +4,8 @@ from pathlib import Path
 
 from ehr_jax.errors import UserError
 from ehr_jax.terminology.atc import class_sites, is_atc
-from ehr_jax.terminology.drug_table import DrugTable, Listing, read_drug_table
+from ehr_jax.terminology.code_choice import choose_codes
+from ehr_jax.terminology.drug_table import DrugEntry, DrugTable, read_drug_table
 from ehr_jax.terminology.formulary import load_formulary
 from ehr_jax.terminology.identifiers import ndc_keys, rxcui_keys
 from ehr_jax.terminology.orders import (
@@ -16,14 +17,21 @@ from ehr_jax.terminology.orders import (
     read_order,
     site_reached,
 )
-from ehr_jax.terminology.ties import choose_codes
 from ehr_jax.terminology.words import Words, split_words
 
 __all__ = ["DrugMapper", "MappedDrug"]
 
 
 class DrugMapper:
-    """Maps one order at a time.
+    """Maps a drug order to the ATC code of each ingredient, and to the site where it acts.
+
+    >>> mapper = DrugMapper()
+    >>> mapper.map(name="Zestoretic 20/12.5", route="PO")
+    MappedDrug(codes=('C09AA03', 'C03AA03'), site='systemic')
+    >>> mapper.map(name="timolol 0.5% ophth soln")
+    MappedDrug(codes=('S01ED01',), site='eye')
+    >>> mapper.map(name="Study Drug").codes
+    ()
 
     Args:
         drug_map: A user's table from NDC, RxCUI or name to ATC. It is read and checked here.
@@ -57,11 +65,11 @@ class DrugMapper:
         given = choose_route(order, route)
         if atc and atc.strip():
             return _as_given(atc, given)
-        for listings in (
+        for entries in (
             _look_up(self._table.by_ndc, ndc_keys(ndc or "")),
             _look_up(self._table.by_rxcui, rxcui_keys(rxcui or "")),
         ):
-            if listings and (drug := choose_codes(frozenset(listings), given)).codes:
+            if entries and (drug := choose_codes(frozenset(entries), given)).codes:
                 return drug
         if name and self._table.by_name and (listed := self._by_listed_name(name, given)):
             return listed
@@ -95,7 +103,7 @@ def _as_given(atc: str, route: str | None) -> MappedDrug:
     return MappedDrug((code,), site_reached([ingredient] if ingredient else [], route))
 
 
-def _look_up(index: dict[str, list[Listing]], keys: list[str] | None) -> list[Listing]:
+def _look_up(index: dict[str, list[DrugEntry]], keys: list[str] | None) -> list[DrugEntry]:
     """The rows for an identifier, unless its possible readings are different products."""
     found = [index[key] for key in keys or () if key in index]
     return found[0] if found and all(rows == found[0] for rows in found) else []

@@ -30,10 +30,11 @@ class Ingredient:
 
     @property
     def usual_route(self) -> str:
+        """The route that is assumed when an order names none."""
         return next(iter(self.codes))
 
     def code_for(self, route: str) -> str | None:
-        """Its code by this route. A local site never falls back on the systemic code."""
+        """Its ATC code by this route, or None. A local site does not get the systemic code."""
         if route in self.codes:
             return self.codes[route]
         if route in SYSTEMIC_ROUTES or route in self.absorbed_at:

@@ -7,7 +7,10 @@ _DASHED_NDC = re.compile(r"([0-9]{1,5})-([0-9]{1,4})-([0-9]{1,2})")
 
 
 def ndc_keys(value: str) -> list[str] | None:
-    """The 11-digit NDCs that a value could be: none for the placeholder 0, None for no NDC."""
+    """The 11-digit NDCs that a value could stand for.
+
+    The list is empty for the placeholder 0. A value that is not shaped like an NDC gives None.
+    """
     value = value.strip()
     if dashed := _DASHED_NDC.fullmatch(value):
         digits = dashed[1].zfill(5) + dashed[2].zfill(4) + dashed[3].zfill(2)
@@ -24,7 +27,10 @@ def ndc_keys(value: str) -> list[str] | None:
 
 
 def rxcui_keys(value: str) -> list[str] | None:
-    """The RxCUI without padding: none for the placeholder 0, None for no RxCUI."""
+    """A list of the one RxCUI that a value stands for, without padding.
+
+    The list is empty for the placeholder 0. A value that is not a number gives None.
+    """
     number = _NUMBER.fullmatch(value.strip())
     if number is None:
         return None

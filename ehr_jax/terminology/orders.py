@@ -83,9 +83,10 @@ def code_product(ingredients: Sequence[Ingredient], route: str | None) -> Mapped
 
 
 def likely_route(ingredients: Sequence[Ingredient], stated: str | None) -> str:
-    """A stated local site, or else the first route that suits every ingredient.
+    """The route by which a product is most likely given.
 
-    Dorzolamide is only for the eye, so the timolol beside it is too.
+    That is a stated local site, or else the first route that suits every ingredient. Dorzolamide is
+    only for the eye, so the timolol beside it is too.
     """
     if stated in LOCAL_SITES:
         return stated
@@ -95,7 +96,7 @@ def likely_route(ingredients: Sequence[Ingredient], stated: str | None) -> str:
 
 
 def site_reached(ingredients: Sequence[Ingredient], route: str) -> str:
-    """The route's site, unless the drug is one that is absorbed from there."""
+    """Where a product acts: at its route's site, or systemically if it is absorbed from there."""
     return SYSTEMIC if any(route in each.absorbed_at for each in ingredients) else site_of(route)
 
 

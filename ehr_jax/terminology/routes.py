@@ -78,13 +78,13 @@ LOCAL_SITES = ("eye", "ear", "nose", "inhaled", "vagina", "mouth", "irrigation",
 
 
 def site_of(route: str | None) -> str:
-    """`SYSTEMIC` or one of `LOCAL_SITES`, for what `parse_route` or `route_in_text` returned."""
+    """A route's site: itself if it is one of `LOCAL_SITES`, or else `SYSTEMIC`."""
     return route if route in LOCAL_SITES else SYSTEMIC
 
 
 @functools.lru_cache(maxsize=4096)
 def parse_route(route: str | None) -> str | None:
-    """One of `LOCAL_SITES` or `SYSTEMIC_ROUTES`, or None if the value says nothing."""
+    """Reads a route column as one of `LOCAL_SITES` or `SYSTEMIC_ROUTES`, or None if unknown."""
     words = split_words(route or "")
     whole = " ".join(words)
     if whole in LOCAL_SITES or whole in SYSTEMIC_ROUTES:

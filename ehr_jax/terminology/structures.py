@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+lazy from rdkit import Chem
+
 from ehr_jax import tabular
 from ehr_jax.errors import UserError
 from ehr_jax.terminology.atc import is_atc
@@ -14,7 +16,7 @@ from ehr_jax.terminology.orders import read_order
 from ehr_jax.terminology.routes import SYSTEMIC
 
 # Pairs of a drug and its SMILES. A drug is an ATC code, or else a name in lower case.
-Listed = list[tuple[str, str]]
+type Structures = list[tuple[str, str]]
 
 _COLUMNS = {
     "atc": ("atc", "atc_code", "atc5", "atc4", "atc3", "atc_codes", "code"),
@@ -24,18 +26,17 @@ _COLUMNS = {
 
 
 def chemistry() -> Any:
-    """`rdkit.Chem`, imported on use because it is an extra."""
+    """Imports `rdkit.Chem`, or says how to install that optional dependency."""
     try:
-        from rdkit import Chem
+        return Chem
     except ImportError:
         raise UserError(
             'This model reads molecules, which needs rdkit. Run: pip install ".[molecules]"'
         ) from None
-    return Chem
 
 
 def label_structures(labels: Sequence[str], most: int, smiles_file: str = "") -> list[list[str]]:
-    """Up to `most` SMILES for each label: the user's if they give it any, or else our own."""
+    """Up to `most` SMILES for each drug label: from the user's file if it has any, else ours."""
     given = read_structures(Path(smiles_file).expanduser()) if smiles_file else []
     theirs = [_members(label, given) for label in labels]
     if smiles_file and not any(theirs):
@@ -49,12 +50,12 @@ def label_structures(labels: Sequence[str], most: int, smiles_file: str = "") ->
     ]
 
 
-def read_structures(path: Path) -> Listed:
+def read_structures(path: Path) -> Structures:
     """Reads and checks the whole table. Rows without a SMILES are skipped."""
     frame = tabular.read_table(path, _COLUMNS, required=("smiles",))
     if not {"atc", "name"} & set(frame):
         raise UserError(f"{path} has no column atc or name beside its SMILES.")
-    listed: Listed = []
+    listed: Structures = []
     rows = frame.reindex(columns=list(_COLUMNS)).astype("str").fillna("").to_numpy().tolist()
     for atc, name, smiles in rows:
         if not smiles:
@@ -91,7 +92,7 @@ def _drugs_named(name: str) -> list[str]:
     return [*codes, name.casefold()]
 
 
-def _members(label: str, listed: Listed) -> list[str]:
+def _members(label: str, listed: Structures) -> list[str]:
     """The distinct SMILES of the drugs that a label is or holds, in the table's order."""
     if is_atc(label):
         found = (smiles for drug, smiles in listed if drug.startswith(label))
@@ -102,7 +103,7 @@ def _members(label: str, listed: Listed) -> list[str]:
 
 
 @functools.cache
-def _own_structures() -> Listed:
+def _own_structures() -> Structures:
     ingredients = load_formulary().ingredients
     return [
         (ingredients[row["ingredient"]].codes[SYSTEMIC], row["smiles"])

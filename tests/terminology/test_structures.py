@@ -1,5 +1,6 @@
 """The model-labelled structures against two references, and a user's own table."""
 
+import subprocess
 import sys
 
 import pandas as pd
@@ -81,9 +82,13 @@ def test_a_faulty_table_is_explained(tmp_path, text, message):
         label_structures(["C07AB"], 3, str(tmp_path / "mine.csv"))
 
 
-def test_a_missing_rdkit_gives_the_install_command(monkeypatch):
-    from csrec_jax.baselines.molecules import MoleculeConfig, label_molecules
-
-    monkeypatch.setitem(sys.modules, "rdkit", None)
-    with pytest.raises(UserError, match=r'pip install "\.\[molecules\]"'):
-        label_molecules(["C07AB"], MoleculeConfig())
+def test_a_missing_rdkit_gives_the_install_command():
+    # In a new process, because a lazy import that has once succeeded is never tried again.
+    program = (
+        "import sys; sys.modules['rdkit'] = None;"
+        "from csrec_jax.baselines.molecules import MoleculeConfig, label_molecules;"
+        "label_molecules(['C07AB'], MoleculeConfig())"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    error = result.stderr.splitlines()[-1]
+    assert "UserError" in error and 'pip install ".[molecules]"' in error

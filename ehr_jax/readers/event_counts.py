@@ -1,4 +1,4 @@
-"""Collapses the repeats of an event, so that memory follows events and not source rows."""
+"""Counts the repeats of each event, so that memory grows with events and not with source rows."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,15 @@ import numpy as np
 NO_RANK = np.iinfo(np.int16).max
 
 
-class Tally(NamedTuple):
-    """Events as parallel integer arrays. `concept` numbers a kind, system, code and route."""
+class EventCounts(NamedTuple):
+    """Events and their counts, as parallel integer arrays.
+
+    Attributes:
+        visit: The number of each event's visit.
+        concept: The number of its combination of kind, system, code and route.
+        rows: How many source rows it stands for.
+        rank: Its place in its visit's list of codes, or `NO_RANK`.
+    """
 
     visit: np.ndarray
     concept: np.ndarray
@@ -16,19 +23,20 @@ class Tally(NamedTuple):
     rank: np.ndarray
 
     @classmethod
-    def join(cls, parts: list["Tally"]) -> "Tally":
+    def join(cls, parts: list[EventCounts]) -> EventCounts:
+        """Concatenates the parts, of which there may be none."""
         empty = cls(*(np.empty(0, dtype) for dtype in (np.int32, np.int32, np.int32, np.int16)))
         return cls(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
-    def collapsed(self) -> "Tally":
-        """One entry for each visit and concept, in that order, with its lowest rank."""
+    def collapsed(self) -> EventCounts:
+        """Merges repeats, adding their counts and keeping the lowest rank. Sorts by visit."""
         key, order = _sorted(self.visit * np.int64(self.concept.max(initial=0) + 1) + self.concept)
         is_first = np.ones(len(key), bool)
         is_first[1:] = key[1:] != key[:-1]
         del key
         starts = np.flatnonzero(is_first)
         firsts = order[starts]
-        return Tally(
+        return EventCounts(
             self.visit[firsts],
             self.concept[firsts],
             np.add.reduceat(self.rows[order], starts, dtype=np.int32),
@@ -37,7 +45,7 @@ class Tally(NamedTuple):
 
 
 def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The keys in order, overwritten, and the place that each came from."""
+    """Sorts the keys, which it may overwrite, and also returns the place that each came from."""
     place_bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + place_bits > 63:
         order = keys.argsort()

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ehr_jax.terminology.atc import class_sites, classes_above, is_combination
-from ehr_jax.terminology.drug_table import Listing
+from ehr_jax.terminology.drug_table import DrugEntry
 from ehr_jax.terminology.formulary import Ingredient, load_formulary
 from ehr_jax.terminology.orders import DILUENTS, MappedDrug, likely_route, read_order, site_reached
 from ehr_jax.terminology.routes import SYSTEMIC, parse_route
@@ -23,13 +23,13 @@ class _Part(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def choose_codes(listings: frozenset[Listing], route: str | None) -> MappedDrug:
+def choose_codes(entries: frozenset[DrugEntry], route: str | None) -> MappedDrug:
     """The product's codes, given its rows in the table and the order's route."""
-    listed_routes = {parse_route(listing.route) for listing in listings}
+    listed_routes = {parse_route(entry.route) for entry in entries}
     if route is None and len(listed_routes) == 1:
         route = listed_routes.pop()
-    named = all(listing.ingredient for listing in listings)
-    parts = _named_parts(listings) if named else _parts_by_code(listings)
+    named = all(entry.ingredient for entry in entries)
+    parts = _named_parts(entries) if named else _parts_by_code(entries)
     known = [part.ingredient for part in parts if part.ingredient]
     route = likely_route(known, route)
     site = site_reached(known, route)
@@ -53,16 +53,16 @@ def _best_code(part: _Part, route: str, site: str) -> str | None:
     return min(suitable, key=lambda code: (is_combination(code), code), default=None)
 
 
-def _named_parts(listings: frozenset[Listing]) -> list[_Part]:
+def _named_parts(entries: frozenset[DrugEntry]) -> list[_Part]:
     """One part for each name in the ingredient column, where "a / b" is a combination."""
     own: dict[str, set[str]] = {}
     unassigned: set[str] = set()
-    for listing in listings:
-        names = listing.ingredient.split(" / ")
+    for entry in entries:
+        names = entry.ingredient.split(" / ")
         for name in names:
             own.setdefault(name, set())
-        (own[names[0]] if len(names) == 1 else unassigned).update(listing.codes)
-        unassigned.update(listing.classes)
+        (own[names[0]] if len(names) == 1 else unassigned).update(entry.codes)
+        unassigned.update(entry.classes)
     ingredients = {name: _only_ingredient(name) for name in sorted(own)}
 
     # A class that no ingredient's own code accounts for goes to the ingredients that the formulary
@@ -87,9 +87,9 @@ def _only_ingredient(name: str) -> Ingredient | None:
     return ingredients[0] if len(ingredients) == 1 else None
 
 
-def _parts_by_code(listings: frozenset[Listing]) -> list[_Part]:
+def _parts_by_code(entries: frozenset[DrugEntry]) -> list[_Part]:
     """Without names, codes are one part only where the formulary knows them as one ingredient."""
-    codes = {code for listing in listings for code in listing.codes or listing.classes}
+    codes = {code for entry in entries for code in entry.codes or entry.classes}
     plain = {code for code in codes if not is_combination(code)}
     by_code = load_formulary().by_code
     grouped: dict[Ingredient | str, set[str]] = {}
