@@ -19,7 +19,6 @@ from typing import NamedTuple
 import numpy as np
 import sklearn
 from absl import flags
-from ehr_jax.training.experiment import Experiment, load_data
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -29,7 +28,7 @@ from benchmarks.figures import headline
 from ehr_jax.cohort.split import TRAIN
 from ehr_jax.config.run import RunConfig
 from ehr_jax.models.logistic import Weights, fit_logistic
-from ehr_jax.training.scoring import build_model
+from ehr_jax.training.prepare import prepare
 from experiments.ui import cli
 
 SOLVERS = "newton-cg", "lbfgs", "newton-cd", "newton-cd-gram", "newton-cholesky"
@@ -109,9 +108,9 @@ def fastest(problem: Problem, candidates: list[tuple[str, str]]) -> tuple[str, s
 def main(flag_values: flags.FlagValues) -> None:
     """Chooses scikit-learn's settings, and then times the two solvers in turn."""
     config = RunConfig.create("lr", cli.source(flag_values), task=flag_values.task)
-    training = Experiment(config, *load_data(config)).parts[TRAIN]
+    training = prepare(config).parts[TRAIN]
     examples = training.where(training.scored)
-    design = build_model(config, examples.inputs.vocabularies).design(examples)
+    design = config.module(examples.inputs.vocabularies).design(examples)
     problem = Problem(design, examples.targets.astype(bool), config.model.c)
     problem = problem.sample(flag_values.labels)
     print(f"scikit-learn {sklearn.__version__} on {os.process_cpu_count()} cores")

@@ -1,17 +1,10 @@
-"""Imports point one way, the two task packages never import each other, and none does harm."""
+"""Importing does no harm. `lint-imports` checks which way imports point."""
 
 import ast
 import subprocess
 import sys
 
-import pytest
-
-FORBIDDEN = {
-    "ehr_jax": {"shgt_jax", "csrec_jax", "experiments", "absl"},
-    "shgt_jax": {"csrec_jax", "experiments", "absl"},
-    "csrec_jax": {"shgt_jax", "experiments", "absl"},
-    "experiments": set(),
-}
+PACKAGES = ("ehr_jax", "shgt_jax", "csrec_jax", "experiments")
 
 
 def imported_packages(path):
@@ -22,12 +15,8 @@ def imported_packages(path):
             yield (node.module or "").partition(".")[0]
 
 
-@pytest.mark.parametrize("package", FORBIDDEN)
-def test_imports_point_one_way(package, pytestconfig):
-    files = list((pytestconfig.rootpath / package).rglob("*.py"))
-    forbidden = FORBIDDEN[package] | {"benchmarks", "tests", "torch"}
-    assert files
-    assert [path for path in files if forbidden & {*imported_packages(path)}] == []
+def test_each_stage_has_a_folder(pytestconfig):
+    assert len(list((pytestconfig.rootpath / "ehr_jax").glob("*.py"))) <= 8
 
 
 def test_importing_has_no_side_effects(tmp_path):

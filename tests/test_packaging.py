@@ -10,8 +10,7 @@ import zipfile
 from importlib import metadata
 
 from tests.manual import ROOT
-from tests.test_imports import FORBIDDEN as PACKAGES
-from tests.test_imports import imported_packages
+from tests.test_imports import PACKAGES, imported_packages
 
 
 def build(kind, folder):

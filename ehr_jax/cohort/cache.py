@@ -7,13 +7,13 @@ import json
 import logging
 import zipfile
 from collections.abc import Iterator, Mapping
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock
 
-import ehr_jax
 from ehr_jax import readers, terminology
 from ehr_jax.cohort.build import Cohort, build_cohort
 from ehr_jax.cohort.config import CohortConfig
@@ -31,7 +31,7 @@ _UNREADABLE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.Ba
 def load_cohort(source: Source, config: CohortConfig) -> Cohort:
     """The cohort, rebuilt if the files, the settings, the terminology or this package changed."""
     files = [path.resolve() for path in readers.source_files(source)]
-    code = sorted(Path(ehr_jax.__file__).parent.rglob("*.py"))
+    code = sorted(Path(str(resources.files("ehr_jax"))).rglob("*.py"))
     version = _hash(
         [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)],
         [path.read_bytes() for path in code],
