@@ -14,6 +14,8 @@ import pandas as pd
 import pytest
 
 import ehr_jax
+from ehr_jax.config.run import RunConfig
+from ehr_jax.storage import checkpoint, migrations
 
 STORED = Path(__file__).parent / "stored"
 RELEASE = STORED / "0.2.0"
@@ -112,3 +114,11 @@ def test_an_unfinished_run_resumes_and_ends_as_if_never_interrupted(stored):
     assert_old_answers(run, stored, atol=1e-4)
     expected = json.loads((stored / "metrics.json").read_text())
     assert run.metrics["best_epochs"] == expected["best_epochs"]
+
+
+@archives("finished", "whole")
+def test_the_migrations_give_a_value_for_every_setting_that_a_run_lacks(stored):
+    """Otherwise the run would take today's default, which may change it."""
+    saved = checkpoint.restore(stored / "workdir", lambda facts, arrays: facts["config"])
+    settings = migrations.config(saved)["settings"]
+    assert settings.keys() == RunConfig.from_json(saved).settings.keys()
