@@ -10,6 +10,7 @@ from ehr_jax.terminology.names import code_name
 
 
 def case_study(sown: PyTree, batch: VisitBatch, example: Examples) -> list[Heatmap]:
+    """Returns one patient's heatmaps, from the intermediate values that CSRec sowed for them."""
     return [*_attention(sown, batch, example), *_selection(sown, batch, example)]
 
 

@@ -25,21 +25,24 @@ from ehr_jax.layers.sparse import take_rows
 from ehr_jax.model import Model, ModelSpec, Output
 from ehr_jax.settings import require, require_at_least, require_fraction
 
-Nodes = dict[str, Float[Array, "entries width"]]
-EdgeWeights = Mapping[str, Float[Array, "left right"]]
+Nodes = dict[str, Float[Array, "_entries width"]]
+EdgeWeights = Mapping[str, Float[Array, "_left _right"]]
 
 
 @dataclasses.dataclass(frozen=True)
 class CSRecConfig:
-    """
+    """CSRec's settings.
+
     Attributes:
-        ddi_weight: λ of equation 2.
-        dropout: On each node before a visit's nodes are summed.
-        attention_dropout: On the graphs' attention coefficients.
-        embedding_std: Of the embeddings at the start.
+        width: The width of the embeddings and of the GRUs.
+        heads: The number of heads in graph attention.
+        ddi_weight: λ of equation 2, the weight of the interaction graph.
+        dropout: The dropout rate on each node, before a visit's nodes are summed.
+        attention_dropout: The dropout rate on the graphs' attention coefficients.
+        embedding_std: The standard deviation of the initial embeddings.
         graphs: Which of `GRAPHS` the collaborative module has.
-        attention: If false, graph convolution takes its place.
-        selection: If false, the mean of a history's visits takes its place.
+        attention: If false, graph convolution takes the place of graph attention.
+        selection: If false, the mean of a history's visits takes the place of `Selection`.
     """
 
     width: int = 64
@@ -61,7 +64,11 @@ class CSRecConfig:
 
 
 class Collaboration(nn.Module):
-    """The heterogeneous collaborative module. Each visit's graphs are encoded once."""
+    """The heterogeneous collaborative module (equations 1-7): a vector for each kind and visit.
+
+    Messages pass along the graphs among a visit's codes, and each kind's nodes are then summed. A
+    kind that is in none of `GRAPHS` gets the sum of its embeddings.
+    """
 
     config: CSRecConfig
     sizes: Mapping[str, int]
@@ -79,13 +86,13 @@ class Collaboration(nn.Module):
         weights = {**weights, "mm": weights["mm"] - config.ddi_weight * weights["ddi"]}  # Eq. 2.
         # Equation 7: the drug-diagnosis and drug-procedure graphs read the first two's results.
         for stage in ("mm", "dp"), ("md", "mp"):
-            heard = [
-                self._listen(name, nodes, weights[name], batch)
+            by_graph = [
+                self._propagate(name, nodes, weights[name], batch)
                 for name in stage
                 if name in batch.parts["edges"] and name in config.graphs
             ]
             nodes = {
-                kind: sum((news[kind] for news in heard if kind in news), own)
+                kind: sum((messages[kind] for messages in by_graph if kind in messages), own)
                 for kind, own in nodes.items()
             }
         return {
@@ -95,8 +102,13 @@ class Collaboration(nn.Module):
             for kind, sets in batch.codes.items()
         }
 
-    def _listen(self, name: str, nodes: Nodes, table: Array, batch: VisitBatch) -> Nodes:
-        """Equations 3-5 on one graph. Between two kinds, a node hears its neighbours alone."""
+    def _propagate(
+        self, name: str, nodes: Nodes, table: Float[Array, "left right"], batch: VisitBatch
+    ) -> Nodes:
+        """Returns the summed messages that each node receives on one graph (equations 3-5).
+
+        A graph between two kinds has edges in both directions, and no self-loops.
+        """
         (left, right), edges = GRAPHS[name], batch.parts["edges"][name]
         weights = table[batch.codes[left].codes[edges.left], batch.codes[right].codes[edges.right]]
         attend: nn.Module
@@ -115,24 +127,28 @@ class Collaboration(nn.Module):
             jnp.concatenate(ends[::-1]),
             jnp.tile(weights, 2),
         )
-        heard = attend(graph)
-        return {left: heard[:boundary], right: heard[boundary:]}
+        messages = attend(graph)
+        return {left: messages[:boundary], right: messages[boundary:]}
 
 
 class Selection(nn.Module):
-    """The temporal selectivity module, for every prefix of every history at once."""
+    """The temporal selectivity module (equations 8-13): a weighted sum of each example's visits.
+
+    For each kind of code, a forward GRU gives each visit a number α, and a GRU that runs backward
+    from the example's newest visit gives it a vector β. The kinds' sums are concatenated.
+    """
 
     @nn.compact
     def __call__(
         self, by_kind: Mapping[str, Float[Array, "visits width"]], batch: VisitBatch
-    ) -> Float[Array, "examples kinds*width"]:
+    ) -> Float[Array, "examples {len(by_kind)}*width"]:
         names = sorted(by_kind)
         visits = jnp.stack([by_kind[kind] for kind in names])
         (kinds, _, width), count = visits.shape, len(batch.newest)
         forward, backward = batch.parts["forward"].lanes, batch.parts["backward"]
 
-        # Drugs arrive a visit late, so their sequence starts at the second (equation 13).
-        first_place = jnp.array([int(kind == "medication") for kind in names])[None, :, None]
+        # Every kind of drug arrives a visit late, so it starts at the second (equation 13).
+        first_place = jnp.array([int(kind.endswith("medication")) for kind in names])[None, :, None]
         restarts = forward.places[:, None, :] <= first_place
         states = LaneGRU(width, name="forward")(visits, forward.items, restarts)  # Equation 8.
         states = by_visit(states.swapaxes(1, 2), batch).swapaxes(0, 1)
@@ -151,6 +167,8 @@ class Selection(nn.Module):
 
 
 class CSRec(Model):
+    """The whole model: `Collaboration`, then `Selection`, then the output layers (equation 14)."""
+
     config: CSRecConfig
 
     heatmaps = staticmethod(case_study)

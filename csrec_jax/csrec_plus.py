@@ -22,7 +22,11 @@ _EXCESS_WEIGHT = 2.0
 
 @dataclasses.dataclass(frozen=True)
 class CSRecPlusConfig(plus.PlusConfig):
-    """`target_ddi` is the DDI rate above which training is penalised; 1 for no penalty."""
+    """The settings of `csrec_plus`, beyond those of `PlusConfig`.
+
+    Attributes:
+        target_ddi: The DDI rate above which training is penalised; 1 for no penalty.
+    """
 
     target_ddi: float = 1.0
 
@@ -32,9 +36,10 @@ class CSRecPlusConfig(plus.PlusConfig):
 
 
 def soft_ddi_rate(logits: Logits, ddi: Interacting, lesson: Lesson) -> Loss:
-    """The batch's pooled rate, for sets with soft edges.
+    """Returns a differentiable estimate of the DDI rate, pooled over the batch's examples.
 
-    A drug is about halfway in at 0.6 of the best probability, which is near where decoding cuts.
+    Membership of a recommended set is a sigmoid. It is one half for a drug with 0.6 of the highest
+    probability, which is near where decoding cuts.
     """
     logs = nn.log_sigmoid(logits)
     cut = jax.lax.stop_gradient(logs.max(axis=1, keepdims=True)) + float(np.log(0.6))
@@ -44,6 +49,8 @@ def soft_ddi_rate(logits: Logits, ddi: Interacting, lesson: Lesson) -> Loss:
 
 
 class CSRecPlus(plus.Plus):
+    """The plus network for drugs. Its loss penalises a DDI rate above the target."""
+
     config: CSRecPlusConfig
 
     def loss(self, priors: PyTree, batch: VisitBatch, lesson: Lesson) -> Loss:

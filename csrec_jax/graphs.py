@@ -22,34 +22,43 @@ GRAPHS = {
     "md": ("medication", "diagnosis"),
     "mp": ("medication", "procedure"),
 }
+# The slots per visit in standard shapes. Edges multiply codes, so these are kept small.
 _ROOM = {"diagnosis": 24, "procedure": 4, "medication": 4, "mm": 16, "dp": 48, "md": 48, "mp": 8}
 
 
 def edge_weights(
     training: Examples, interactions: Interactions, config: object
-) -> dict[str, Float[np.ndarray, "left right"]]:
-    """For each graph, log co-occurrence counts scaled to [0, 1]; under `ddi`, the 0/1 matrix."""
+) -> dict[str, Float[np.ndarray, "_left _right"]]:
+    """Returns CSRec's priors: a table of edge weights for each graph, and the matrix `ddi`.
+
+    A weight is the logarithm of one plus the training visits that two codes share, scaled to [0,
+    1]. A graph has no table if the cohort lacks one of its kinds.
+    """
     codes = {**training.inputs.codes, "medication": training.targets}
     weights = ddi_priors(training, interactions)
     for name, (left, right) in GRAPHS.items():
+        if not {left, right} <= {*training.inputs.kinds}:
+            continue
         if left == right:
             logs = np.log1p(cooccurrence(codes[left]))
         else:
             logs = np.log1p(shared_visits(codes[left], codes[right]))
-        if logs.size:
-            weights[name] = logs / (logs.max() or np.float32(1))
+        weights[name] = logs / (logs.max() or np.float32(1))
     return weights
 
 
 class Edges(NamedTuple):
-    """Indices into two kinds' `CodeSets`. Padding joins their last entries, which are padding."""
+    """One graph's edges in a batch, as indices into the `CodeSets` of its two kinds.
+
+    Padding edges join the last entries of the two, which are padding too.
+    """
 
     left: Int[np.ndarray, " edges"]
     right: Int[np.ndarray, " edges"]
 
 
 class Graphs(Part):
-    """The edges of each graph whose two kinds have a vocabulary."""
+    """Adds to a batch the `Edges` of each of `GRAPHS` whose two kinds have a vocabulary."""
 
     name = "edges"
 
@@ -70,7 +79,7 @@ class Graphs(Part):
 
 
 def complete_edges(left: sparse.csr_array, right: sparse.csr_array) -> tuple[np.ndarray, ...]:
-    """Every pair of a left and a right entry in the same row."""
+    """Returns the indices of every pair of a left entry and a right entry in the same row."""
     rows = entry_rows(left)
     partners = np.diff(right.indptr)[rows]
     return np.repeat(np.arange(left.nnz), partners), ranges(right.indptr[rows], partners)

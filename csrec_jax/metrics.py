@@ -17,13 +17,13 @@ def patient_shares(
 
 def drug_pairs(
     chosen: LabelSets, interacting: Bool[np.ndarray, "labels labels"]
-) -> tuple[PerExample, PerExample]:
+) -> tuple[PerExample, Int[np.ndarray, " examples"]]:
     """The ordered pairs in each set that interact, and all of them."""
     drugs, sizes = chosen.astype(np.float32), chosen.sum(axis=1)
     harmful = ((drugs @ interacting.astype(np.float32)) * drugs).sum(axis=1, dtype=float)
     return harmful, sizes * (sizes - 1)
 
 
-def ddi_rate(harmful: PerExample, pairs: PerExample) -> Measure:
+def ddi_rate(harmful: PerExample, pairs: Int[np.ndarray, " examples"]) -> Measure:
     """Pooled over visits, and 0 if there are no pairs."""
     return lambda weights: ratio(weights @ harmful, weights @ pairs)

@@ -11,7 +11,11 @@ from ehr_jax.batching.code_sets import CodeSets
 def sample_negatives(
     members: CodeSets, visits: int, codes: int, *, key: PRNGKeyArray
 ) -> tuple[Int[Array, " entries"], Bool[Array, " entries"]]:
-    """For each member, a uniform draw from the codes its visit lacks, and whether it lacks any."""
+    """Draws a negative for each code of each visit, uniformly from the codes that the visit lacks.
+
+    Returns the drawn codes, and whether each is valid. A draw is not valid for padding, or for a
+    visit that has every code.
+    """
     sizes = jnp.bincount(members.visits, length=visits + 1)
     starts = (jnp.cumsum(sizes) - sizes)[members.visits]
     absent = codes - sizes[members.visits]
@@ -26,21 +30,29 @@ def sample_negatives(
 
 
 def reconstruction_loss(
-    encoded: Float[Array, "asked width"],
-    asked: Int[Array, " asked"],
+    encoded: Float[Array, "sampled width"],
+    sampled: Int[Array, " sampled"],
     codes: int,
     visits: Float[Array, "visits width"],
     members: CodeSets,
     *,
     key: PRNGKeyArray,
 ) -> Float[Array, ""]:
-    """Mean cross-entropy over the visits' members and as many fresh non-members.
+    """Estimates the mean cross-entropy of the visits' own codes and as many fresh negatives.
 
-    It is estimated from the pairs whose code is among those `asked`, of `codes` in all.
+    Only pairs of a visit and a sampled code are scored, and their sum is scaled up to all codes.
+
+    Args:
+        encoded: The last layer's vectors of the sampled codes.
+        sampled: The indices of those codes, with no repeats.
+        codes: The number of codes in the hypergraph.
+        visits: The last layer's vectors of the batch's visits.
+        members: The codes of those visits.
+        key: The random key for the negatives.
     """
     negatives, drawn = sample_negatives(members, len(visits), codes, key=key)
     real = members.visits < len(visits)
-    column = jnp.full(codes, -1).at[asked].set(jnp.arange(len(asked)))
+    column = jnp.full(codes, -1).at[sampled].set(jnp.arange(len(sampled)))
     # One product and two gathers of numbers cost less than gathering two vectors per pair.
     logits = visits @ encoded.T
 
@@ -50,4 +62,4 @@ def reconstruction_loss(
 
     pairs = real.sum(dtype=logits.dtype) + drawn.sum(dtype=logits.dtype)
     sums = total(members.codes, real, -1) + total(negatives, drawn, 1)
-    return sums * (codes / len(asked)) / jnp.maximum(pairs, 1)
+    return sums * (codes / len(sampled)) / jnp.maximum(pairs, 1)

@@ -28,17 +28,20 @@ _GLOROT = nn.initializers.glorot_uniform()
 
 @dataclasses.dataclass(frozen=True)
 class SHGTConfig:
-    """
+    """SHGT's settings. Those marked as departures are not in the paper.
+
     Attributes:
+        width: The width of the codes' and visits' vectors.
+        layers: The number of attention layers.
         structure: Whether to add equations 1 and 2, the structural encoding.
         alpha: The reconstruction loss's weight in equation 11.
-        dropout: On the patient vector.
+        dropout: The dropout rate on the patient's vector.
         degree_norm: Departure: divide each row of `H W_v` by its code's degree.
         residual: Departure: add each layer's input to its output.
         prior_bias: Departure: start the output bias at the labels' training log-odds.
-        operands: The type that attention multiplies: `float32`, `bfloat16`, or `auto` for the
+        operands: The dtype that attention multiplies: `float32`, `bfloat16`, or `auto` for the
             faster one on this hardware.
-        kernel: Attention's: `blocked`, `cudnn`, `splash`, or `auto` for this hardware's.
+        kernel: The attention kernel: `blocked`, `cudnn`, `splash`, or `auto` for this hardware's.
         hyperedges: Build the hypergraph from a sample of this many visits; 0 for all.
     """
 
@@ -64,6 +67,7 @@ class SHGTConfig:
 
     @property
     def dtype(self) -> str:
+        """The dtype that attention multiplies, with `auto` resolved for this hardware."""
         return fastest_operand_dtype() if self.operands == "auto" else self.operands
 
 
@@ -81,7 +85,7 @@ class Context(NamedTuple):
 
 
 class AttentionLayer(nn.Module):
-    """Equations 6 and 7, for any rows as queries against a layer's input."""
+    """One attention layer (equations 6 and 7), in which any rows can query the layer's input."""
 
     config: SHGTConfig
 
@@ -95,12 +99,15 @@ class AttentionLayer(nn.Module):
             self.param(name, _GLOROT, (width, width)) for name in ("query", "key", "value")
         )
         # (x W_Q)(X W_K)ᵀ = (x W_Q W_Kᵀ) Xᵀ and A (X W_V) = (A X) W_V: the memory is not projected.
-        mixed = attend(rows @ (query @ key.T * width**-0.5), memory, kernel=kernel) @ value
-        return rows + mixed if self.config.residual else mixed
+        attended = attend(rows @ (query @ key.T * width**-0.5), memory, kernel=kernel) @ value
+        return rows + attended if self.config.residual else attended
 
 
 class Structure(nn.Module):
-    """The hypergraph structural encoder (equations 1-5). Returns the code table and X."""
+    """The hypergraph structural encoder (equations 1-5).
+
+    It returns the code table of `Context`, and X, which has a row for each code and training visit.
+    """
 
     config: SHGTConfig
 
@@ -133,6 +140,8 @@ def _embed_visits(
 
 
 class SHGT(Model):
+    """The whole model. A patient is the mean of their encoded visits, and a dense layer follows."""
+
     config: SHGTConfig
 
     def setup(self) -> None:
@@ -151,7 +160,11 @@ class SHGT(Model):
 
     def predict(self, context: Context, batch: Batch) -> Output:
         train = self.has_rng("noise")
-        visits, penalty = self._fit(context, batch) if train else (self._query(context, batch), 0.0)
+        visits, penalty = (
+            self._encode_training(context, batch)
+            if train
+            else (self._encode_held_out(context, batch), 0.0)
+        )
         totals = jax.ops.segment_sum(visits, batch.patients, len(batch.lengths))
         patients = totals / batch.lengths[:, None].astype(totals.dtype)
         logits = self.output(drop(self, patients, self.config.dropout))
@@ -159,29 +172,32 @@ class SHGT(Model):
             logits += context.log_odds[None]
         return Output(logits, self.config.alpha * penalty)  # Equation 11.
 
-    def _fit(self, context: Context, batch: Batch) -> tuple[Float[Array, "visits width"], Array]:
-        """The batch's visits after the last layer, and the loss of reconstructing them."""
+    def _encode_training(
+        self, context: Context, batch: Batch
+    ) -> tuple[Float[Array, "visits width"], Array]:
+        """Returns the batch's visits after the last layer, and their reconstruction loss."""
         codes, memory, key = len(context.code_table), context.memories[-1], self.make_rng("noise")
-        asked = (batch.spaced + jax.random.randint(self.make_rng("noise"), (), 0, codes)) % codes
-        places = jnp.concatenate([asked, codes + batch.hyperedges])
+        sampled = (batch.spaced + jax.random.randint(self.make_rng("noise"), (), 0, codes)) % codes
+        places = jnp.concatenate([sampled, codes + batch.hyperedges])
         if self.config.hyperedges:  # The batch's visits may not be hyperedges.
-            visits = self._query(context, batch, layers=len(context.memories) - 1)
-            rows = jnp.concatenate([memory.rows[asked], visits])
+            visits = self._encode_held_out(context, batch, layers=len(context.memories) - 1)
+            rows = jnp.concatenate([memory.rows[sampled], visits])
         elif len(places) >= len(memory.rows):
             rows = memory.rows[places]
         else:
-            rows, memory = self._through(context.memories, places)
+            rows, memory = self._last_layer_inputs(context.memories, places)
         rows = self.layers[-1](rows, memory) if self.layers else rows
-        encoded, visits = jnp.split(rows, [len(asked)])
-        return visits, reconstruction_loss(encoded, asked, codes, visits, batch.members, key=key)
+        encoded, visits = jnp.split(rows, [len(sampled)])
+        return visits, reconstruction_loss(encoded, sampled, codes, visits, batch.members, key=key)
 
-    def _through(
+    def _last_layer_inputs(
         self, memories: list[Memory], places: Int[Array, " rows"]
     ) -> tuple[Float[Array, "rows width"], Memory]:
-        """The last layer's input at `places`, and all of it.
+        """Returns the last layer's queries, which are its input at `places`, and its memory.
 
-        Values are exact, but a key's gradient goes back only along the residual connections.
-        That spares most of the backward pass, and validates as well.
+        Both have exact values. The queries' gradient passes through the earlier layers' attention,
+        but the memory's goes back only along the residual connections. That saves most of the
+        backward pass, and gives as good a validation score.
         """
         memory = memories[0]
         rows = memory.rows[places]
@@ -190,7 +206,7 @@ class SHGT(Model):
             rows, memory = layer(rows, memory), exact._replace(rows=exact.rows + zeros)
         return rows, memory
 
-    def _query(
+    def _encode_held_out(
         self, context: Context, batch: Batch, layers: int | None = None
     ) -> Float[Array, "visits width"]:
         """Held-out visits attend to the training hypergraph, and nothing attends to them."""

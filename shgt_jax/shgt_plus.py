@@ -15,10 +15,11 @@ from shgt_jax.task import DiagnosisTask, every_prefix
 
 @dataclasses.dataclass(frozen=True)
 class SHGTPlusConfig(plus.PlusConfig):
-    """
+    """The settings of `shgt_plus`, beyond those of `PlusConfig`.
+
     Attributes:
-        prefixes: Train on every visit after the first, not on the last alone.
-        rarity: See `rarity_lift`.
+        prefixes: Whether to train on every visit after the first, not on the last alone.
+        rarity: How strongly rare labels are moved up the ranking. See `rarity_lift`.
     """
 
     prefixes: bool = True
@@ -30,6 +31,8 @@ class SHGTPlusConfig(plus.PlusConfig):
 
 
 class SHGTPlus(plus.Plus):
+    """The plus network for diagnoses. Outside training, it raises the logits of rare labels."""
+
     config: SHGTPlusConfig
 
     def predict(self, context: plus.Context, batch: VisitBatch) -> Output:

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from csrec_jax.task import MedicationTask
 from ehr_jax.batching.lanes import lay_lanes
 from ehr_jax.batching.packer import Packer
 from ehr_jax.batching.visit_batch import VisitBatcher
+from ehr_jax.cohort.visits import Visits
 from tests.invented import cohort_of, hospital
 
 
@@ -57,6 +60,21 @@ def test_standard_plan_covers_everyone_within_its_budgets(seed):
         assert all(needs[axis][patients].sum() <= budget[axis] for axis in needs)
         assert lengths[patients].max() <= budget["longest"]
         assert budget["codes"] == 10 * budget["visits"] in (80, 320, 1280, 5120, 20480)
+
+
+def test_an_unknown_kind_gets_as_much_room_as_diagnoses(monkeypatch):
+    task = MedicationTask()
+    examples = task.examples(cohort_of(hospital(30), task.cohort_config("table")))
+    ((_, usual),) = VisitBatcher(examples, 64).packer.standard_plan()
+
+    codes, kinds = examples.inputs.codes, examples.inputs.kinds
+    inputs = dataclasses.replace(examples.inputs, codes={**codes, "allergy": codes["diagnosis"]})
+    monkeypatch.setattr(Visits, "kinds", [*kinds, "allergy"])
+    batcher = VisitBatcher(dataclasses.replace(examples, inputs=inputs), 64)
+    ((patients, budget),) = batcher.packer.standard_plan()
+    assert budget == usual | {"allergy": usual["diagnosis"]}
+    batch, _ = batcher.batch(patients, budget)
+    np.testing.assert_array_equal(batch.codes["allergy"], batch.codes["diagnosis"])
 
 
 def test_visit_batches_show_each_example_its_own_past_alone():

@@ -1,4 +1,6 @@
+import doctest
 import itertools
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -85,9 +87,8 @@ def test_cudnn_gradient_lowers_at_odd_lengths_for_a_pretended_hopper_gpu(monkeyp
     def gradient(*rows):
         return with_gradients(lambda q, m: attend(q, prepare(m, "bfloat16"), kernel="cudnn"), *rows)
 
-    seeds = (3,) if jax.__version_info__ >= (0, 11, 1) else ()
-    shapes = [jax.ShapeDtypeStruct((*seeds, rows, 256), jnp.float32) for rows in (75, 131)]
-    traced = jax.jit(jax.vmap(gradient) if seeds else gradient).trace(*shapes)
+    shapes = [jax.ShapeDtypeStruct((3, rows, 256), jnp.float32) for rows in (75, 131)]
+    traced = jax.jit(jax.vmap(gradient)).trace(*shapes)
     program = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "__cudnn$fmhaSoftmaxBackward" in program
 
@@ -127,6 +128,11 @@ def test_dropout_has_its_rate_and_keeps_the_mean():
     dropped = np.array(dropout(jnp.ones((301, 333)), 0.4, key=jax.random.key(0)))
     assert (dropped == 0).mean() == pytest.approx(0.4, abs=0.01)
     assert dropped.mean() == pytest.approx(1, abs=0.01)
+
+
+def test_the_example_of_drop_runs():
+    failed, attempted = doctest.testmod(sys.modules[dropout.__module__])
+    assert attempted and not failed
 
 
 def test_dropout_masks_are_independent_across_places_and_keys():

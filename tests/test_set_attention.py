@@ -21,11 +21,11 @@ def test_equals_numpy_twin(plain):
     def linear(name, rows):
         return rows @ variables["params"][name]["kernel"] + variables["params"][name].get("bias", 0)
 
-    heard = np.zeros((2, 3, 6))
+    attended = np.zeros((2, 3, 6))
     for group, query in np.argwhere(mask.any(axis=2)):
-        asked, allowed = linear("query", queries[group, query]), keys[group][mask[group, query]]
+        projected, allowed = linear("query", queries[group, query]), keys[group][mask[group, query]]
         for head in slice(0, 3), slice(3, 6):
-            weights = softmax(linear("key", allowed)[:, head] @ asked[head] / np.sqrt(3))
-            heard[group, query, head] = weights @ linear("value", allowed)[:, head]
+            weights = softmax(linear("key", allowed)[:, head] @ projected[head] / np.sqrt(3))
+            attended[group, query, head] = weights @ linear("value", allowed)[:, head]
     found = jax.jit(layer.apply)(variables, queries, keys, mask)
-    np.testing.assert_allclose(found, heard if plain else linear("out", heard), atol=1e-5)
+    np.testing.assert_allclose(found, attended if plain else linear("out", attended), atol=1e-5)

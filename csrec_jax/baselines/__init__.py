@@ -1,1 +1,1 @@
-"""The models that the paper compares with."""
+"""The medication models that CSRec's paper compares with."""

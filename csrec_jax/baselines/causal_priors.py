@@ -11,9 +11,16 @@ STRENGTHS = 4
 
 
 def causal_arcs(present: dict[str, sparse.csr_array], codes: int, candidates: int) -> PyTree:
-    """One search over the commonest codes of all kinds, then the directed arcs within each kind.
+    """Finds a causal graph over the commonest codes, and returns its arcs within each kind.
 
-    Each kind's `places` give its codes' rows in `arcs`. Codes left out share the last, empty row.
+    One search covers all kinds, and only its directed arcs are kept. For each kind, `arcs` is an
+    adjacency matrix and `places` gives each code's row in it. The codes that the search left out
+    share the last row, which is empty.
+
+    Args:
+        present: For each kind, a 0/1 matrix of visits × codes.
+        codes: How many of the commonest codes the search covers.
+        candidates: See `equivalence_search`.
     """
     matrix = sparse.hstack(list(present.values()), format="csc")
     visits, counts = matrix.shape[0], matrix.sum(axis=0)
@@ -34,7 +41,7 @@ def causal_arcs(present: dict[str, sparse.csr_array], codes: int, candidates: in
 
 
 def effects(codes: sparse.csr_array, drugs: sparse.csr_array) -> Float[np.ndarray, "codes drugs"]:
-    """P(drug | code) − P(drug | no code); 0 for a code that is in no visit or in all."""
+    """Returns P(drug | code) − P(drug | no code), or 0 for a code in no visit or in all."""
     both, counts = (codes.T @ drugs).toarray(), codes.sum(axis=0)[:, None]
     others = codes.shape[0] - counts
     without = drugs.sum(axis=0)[None, :] - both
@@ -42,7 +49,7 @@ def effects(codes: sparse.csr_array, drugs: sparse.csr_array) -> Float[np.ndarra
     return np.where((counts > 0) & (others > 0), difference, 0)
 
 
-def strengths(effect: Float[np.ndarray, "codes drugs"]) -> Int[np.ndarray, "codes drugs"]:
-    """k where k/5 < effect ≤ (k + 1)/5, and 0 for anything lower."""
+def strengths(effect: Float[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape"]:
+    """Bins each effect: k where k/5 < effect ≤ (k + 1)/5, and 0 for anything lower."""
     fifths = np.ceil((effect * (STRENGTHS + 1)).round(9))
     return np.maximum(fifths - 1, 0).astype(np.int32)

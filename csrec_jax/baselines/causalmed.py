@@ -1,4 +1,4 @@
-"""CausalMed: codes are weighed by their causal roles, and hear the earlier drugs that treat them.
+"""CausalMed: codes are weighted by causal role, and get messages from the drugs that treat them.
 
 From "CausalMed: Causality-Based Personalized Medication Recommendation Centered on Patient Health
 State". docs/molecule-baselines.md lists the departures.
@@ -23,23 +23,27 @@ from csrec_jax.task import MedicationTask
 from ehr_jax.batching.code_sets import CodeSets
 from ehr_jax.batching.lanes import Forward
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
-from ehr_jax.layers.sets import CodeEmbedding, Entries, multi_hot, set_sum
+from ehr_jax.layers.sets import CodeEmbedding, multi_hot, set_sum
 from ehr_jax.layers.sparse import take_rows
 from ehr_jax.model import Lesson, Loss, Model, ModelSpec, Output
 from ehr_jax.settings import require_at_least, require_fraction
 from ehr_jax.task import Examples
 from ehr_jax.terminology.interactions import Interactions
 
+Nodes = dict[str, Float[Array, "_entries width"]]
 ROLES = ("isolated", "source", "sink", "intermediate")
 _DRUGS = "medication"
 
 
 @dataclasses.dataclass(frozen=True)
 class CausalMedConfig(DrugLossConfig):
-    """
+    """CausalMed's settings, beyond those of its loss.
+
     Attributes:
-        layers: Relational graph layers.
-        causal_codes: The search covers this many of the commonest codes.
+        width: The width of the embeddings and of the GRUs.
+        layers: The number of relational graph layers.
+        dropout: The dropout rate on each code's embedding.
+        causal_codes: The causal search covers this many of the commonest codes.
         causal_candidates: It joins a code only to this many of its best correlates; 0 for all.
     """
 
@@ -56,7 +60,10 @@ class CausalMedConfig(DrugLossConfig):
         require_fraction(self, "dropout")
 
 
-def causal_priors(training: Examples, ddi: Interactions, config: CausalMedConfig) -> PyTree:
+def causal_priors(
+    training: Examples, interactions: Interactions, config: CausalMedConfig
+) -> PyTree:
+    """Returns each kind's causal graph and the strength of its effects on drugs, and `ddi`."""
     inputs, examples = training.inputs, training.where(training.scored)
     codes = {kind: inputs.codes[kind][examples.rows] for kind in inputs.kinds}
     codes[_DRUGS] = examples.targets
@@ -64,16 +71,17 @@ def causal_priors(training: Examples, ddi: Interactions, config: CausalMedConfig
     priors = causal_arcs(present, config.causal_codes, config.causal_candidates)
     for kind in present.keys() - {_DRUGS}:
         priors[kind]["strengths"] = strengths(effects(present[kind], present[_DRUGS]))
-    return priors | ddi_priors(training, ddi)
+    return priors | ddi_priors(training, interactions)
 
 
 def causal_facts(priors: PyTree, labels: object) -> dict[str, Any]:
+    """Reports how many arcs the causal search found."""
     kinds = priors.keys() - {"ddi"}
     return {"causal_arcs": sum(int(priors[kind]["arcs"].sum()) for kind in kinds)}
 
 
 class DrugEdges(Graphs):
-    """Only the edges from drugs to other kinds."""
+    """Adds to a batch only the edges from drugs to diagnoses and to procedures."""
 
     def __init__(self, examples: Examples) -> None:
         super().__init__(examples)
@@ -81,7 +89,7 @@ class DrugEdges(Graphs):
 
 
 def roles(graph: PyTree, sets: CodeSets, visits: int) -> Int[Array, " entries"]:
-    """Each code's place in `ROLES`, within the subgraph that its visit's codes induce."""
+    """Returns each entry's index in `ROLES`, from its arcs to the other codes of its visit."""
     arcs = graph["arcs"].astype(jnp.float32)
     places: Any = take_rows(graph["places"], sets.codes)
     present = multi_hot(sets._replace(codes=places), visits, len(arcs))
@@ -90,12 +98,13 @@ def roles(graph: PyTree, sets: CodeSets, visits: int) -> Int[Array, " entries"]:
 
 
 class Arcs(NamedTuple):
-    """From a visit's previous drugs to its codes of one kind.
+    """The arcs from each visit's previous drugs to its codes of one kind.
 
     Attributes:
-        senders: Rows of a drug entries × `STRENGTHS` table.
-        shares: One over the receiver's arcs of the same strength; 0 where there is no arc.
-        alone: The codes whose visit has no previous drug, which hear a blank drug instead.
+        senders: Each arc's row in a flattened table of drug entries × `STRENGTHS`.
+        receivers: Each arc's entry in the kind's `CodeSets`.
+        shares: One over the number of the receiver's arcs of that strength; 0 for no arc.
+        alone: Whether a code's visit has no previous drug. A blank drug then sends to it.
     """
 
     senders: Int[Array, " edges"]
@@ -104,7 +113,10 @@ class Arcs(NamedTuple):
     alone: Bool[Array, "entries 1"]
 
 
-def drug_arcs(priors: PyTree, batch: VisitBatch, drugless: Array) -> dict[str, Arcs]:
+def drug_arcs(
+    priors: PyTree, batch: VisitBatch, drugless: Bool[Array, "visits 1"]
+) -> dict[str, Arcs]:
+    """Returns the `Arcs` into each kind. `drugless` marks the visits with no previous drug."""
     arcs = {}
     for name, (drugs, receivers) in batch.parts["edges"].items():
         kind = GRAPHS[name][1]
@@ -123,10 +135,14 @@ def drug_arcs(priors: PyTree, batch: VisitBatch, drugless: Array) -> dict[str, A
 
 
 class RelationalLayer(nn.Module):
-    """x_i ← W x_i + b + Σ over relations of the mean of W_r x_j. The blank drug is a node too."""
+    """A relational graph convolution, with a relation for each kind and strength of effect.
+
+    It computes x_i ← W x_i + b + Σ over relations r of the mean of W_r x_j. The blank drug is a
+    node too.
+    """
 
     @nn.compact
-    def __call__(self, nodes: dict[str, Entries], arcs: Mapping[str, Arcs]) -> dict[str, Entries]:
+    def __call__(self, nodes: Nodes, arcs: Mapping[str, Arcs]) -> Nodes:
         width = nodes[_DRUGS].shape[1]
         own = nn.Dense(width, name="own")
         updated = {kind: own(rows) for kind, rows in nodes.items()}
@@ -140,6 +156,11 @@ class RelationalLayer(nn.Module):
 
 
 class CausalMed(Model):
+    """The whole model, with a GRU for each kind of code.
+
+    A visit's vector mixes its codes' embeddings, weighted by role, with the graph layers' results.
+    """
+
     config: CausalMedConfig
 
     facts = staticmethod(causal_facts)

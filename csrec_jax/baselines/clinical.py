@@ -1,4 +1,7 @@
-"""A visit's diagnoses and procedures, which are known when its drugs are chosen."""
+"""A visit's diagnoses and procedures, which are known when its drugs are chosen.
+
+The papers of the models that use this module have no place for other kinds, which are ignored.
+"""
 
 from collections.abc import Mapping
 
@@ -11,7 +14,7 @@ SMALL_STD = 0.058
 
 
 def clinical_kinds(sizes: Mapping[str, int]) -> list[str]:
-    """Those of the two that have a vocabulary, diagnoses first."""
+    """Returns those of `diagnosis` and `procedure` that have a vocabulary, in that order."""
     kinds = [kind for kind in ("diagnosis", "procedure") if sizes.get(kind)]
     if not kinds:
         raise UserError("This model needs diagnoses or procedures, and the cohort has neither.")
@@ -21,7 +24,10 @@ def clinical_kinds(sizes: Mapping[str, int]) -> list[str]:
 def clinical_sums(
     sizes: Mapping[str, int], width: int, dropout: float, batch: VisitBatch
 ) -> list[PerVisit]:
-    """Each visit's summed embeddings, by kind. The tables belong to the calling module."""
+    """Sums each visit's embeddings, for each of `clinical_kinds`.
+
+    Call it in a compact method: the embedding tables become that module's parameters.
+    """
     sums = []
     for kind in clinical_kinds(sizes):
         embed = CodeEmbedding(sizes[kind], width, SMALL_STD, dropout, name=kind)

@@ -11,9 +11,9 @@ from jaxtyping import Array, Bool, Float, PyTree
 from csrec_jax.baselines.clinical import clinical_kinds
 from csrec_jax.baselines.drug_graphs import DrugGraphs, drug_graphs
 from csrec_jax.baselines.set_decoder import (
+    Decoded,
     DecoderConfig,
     LogProbabilities,
-    Named,
     SetDecoder,
     Tokens,
     sequence_priors,
@@ -36,10 +36,14 @@ _FLOOR = 1e-12
 
 @dataclasses.dataclass(frozen=True)
 class COGNetConfig(DecoderConfig):
-    """
+    """COGNet's settings.
+
     Attributes:
+        beam_width: The number of beams in the search.
+        heads: The number of attention heads.
         feedforward: The hidden width of the encoders' feed-forward layers.
-        dropout: Within the encoders and the decoder.
+        dropout: The dropout rate within the encoders and the decoder.
+        embedding_dropout: The dropout rate on the embeddings of codes and tokens.
     """
 
     beam_width: int = 4
@@ -56,21 +60,26 @@ class COGNetConfig(DecoderConfig):
 
 
 class AfterAttention(nn.Module):
-    """The rest of a post-norm Transformer layer: add and normalise, feed forward, and again."""
+    """What follows attention in a post-norm Transformer layer.
+
+    That is a residual sum and a norm, then a feed-forward layer with its own sum and norm.
+    """
 
     hidden: int
     dropout: float
 
     @nn.compact
-    def __call__(self, rows: Float[Array, "*rows width"], heard: Array) -> Array:
-        rows = nn.LayerNorm(name="first_norm")(rows + drop(self, heard, self.dropout))
+    def __call__(
+        self, rows: Float[Array, "*rows width"], attended: Float[Array, "*rows width"]
+    ) -> Float[Array, "*rows width"]:
+        rows = nn.LayerNorm(name="first_norm")(rows + drop(self, attended, self.dropout))
         hidden = drop(self, nn.relu(nn.Dense(self.hidden, name="hidden")(rows)), self.dropout)
         fed = nn.Dense(rows.shape[-1], name="output")(hidden)
         return nn.LayerNorm(name="second_norm")(rows + drop(self, fed, self.dropout))
 
 
 class SetEncoder(nn.Module):
-    """A Transformer layer within each visit. Only the attention pays for the grid's padding."""
+    """A Transformer layer over the codes of each visit. Only its attention uses the padded grid."""
 
     config: COGNetConfig
 
@@ -78,19 +87,22 @@ class SetEncoder(nn.Module):
     def __call__(self, entries: Entries, grid: PaddedCodes) -> Entries:
         config, rows = self.config, take_rows(entries, grid.entries)
         attend = SetAttention(config.width, config.heads, dropout=config.dropout, name="attention")
-        heard = attend(rows, rows, grid.present[:, None]).reshape(-1, config.width)
+        attended = attend(rows, rows, grid.present[:, None]).reshape(-1, config.width)
         finish = AfterAttention(config.feedforward, config.dropout, name="finish")
-        return finish(entries, take_rows(heard, grid.cells))
+        return finish(entries, take_rows(attended, grid.cells))
 
 
 class _Encoded(NamedTuple):
-    """An entry is one drug of one earlier visit.
+    """What every decoding step reads. An entry is one drug of one earlier visit.
 
     Attributes:
         graph: What the drug graphs add to each token's embedding.
-        tokens: Every token as a key of the decoder's self-attention.
-        current: By kind, the newest visit's codes and which of them are real.
-        likeness: Of the entry's visit to the example's newest.
+        tokens: Every token, as a key and a value of the decoder's self-attention.
+        current: For each kind, the newest visit's codes, and which of them are not padding.
+        entries: Each entry's encoding.
+        entry_tokens: Each entry's drug, one-hot.
+        similarity: How much each entry's visit resembles the example's newest.
+        copyable: Whether each entry is in the example's history.
     """
 
     graph: Float[Array, "tokens width"]
@@ -98,11 +110,13 @@ class _Encoded(NamedTuple):
     current: dict[str, tuple[Projected, Bool[Array, "examples 1 codes"]]]
     entries: Entries
     entry_tokens: Float[Array, "entries tokens"]
-    likeness: Float[Array, "examples 1 entries"]
+    similarity: Float[Array, "examples 1 entries"]
     copyable: Bool[Array, "examples 1 entries"]
 
 
 class COGNet(SetDecoder):
+    """The whole model. A gate mixes generating the next drug with copying an earlier visit's."""
+
     config: COGNetConfig
 
     def setup(self) -> None:
@@ -114,7 +128,7 @@ class COGNet(SetDecoder):
             for kind in kinds
         }
         self.encoder = {kind: SetEncoder(config) for kind in (*kinds, "medication")}
-        self.salience = {kind: Salience(-(-width // 2), squash=True) for kind in kinds}
+        self.salience = {kind: Salience(-(-width // 2), nonlinear=True) for kind in kinds}
         self.attention = {
             name: SetAttention(width, config.heads, dropout=config.dropout)
             for name in (*kinds, "named")
@@ -124,7 +138,8 @@ class COGNet(SetDecoder):
         self.copy_query, self.gate = nn.Dense(width), nn.Dense(1)
 
     def context(self, priors: PyTree) -> PyTree:
-        return {"steps": priors["steps"], "graph": jnp.pad(self.graphs(priors), ((0, 1), (0, 0)))}
+        drugs = self.graphs(priors["together"], priors["ddi"])
+        return {"steps": priors["steps"], "graph": jnp.pad(drugs, ((0, 1), (0, 0)))}
 
     def encode(self, context: PyTree, batch: VisitBatch) -> tuple[_Encoded, None]:
         grids, current, summaries = batch.parts["padded_codes"], {}, []
@@ -137,36 +152,39 @@ class COGNet(SetDecoder):
             current[kind] = keys, take_rows(grid.present, batch.newest)[:, None]
 
         drugs, visits = batch.codes["medication"], jnp.hstack(summaries)
-        # A row holds the drugs of the visit before it, so that visit's summary judges them.
-        likeness = take_rows(visits, batch.newest) @ jnp.roll(visits, 1, axis=0).T
-        held_by = nn.one_hot(drugs.visits, batch.visits).T
+        # A row holds the drugs of the visit before it, so that visit's summary is their key.
+        similarity = take_rows(visits, batch.newest) @ jnp.roll(visits, 1, axis=0).T
+        entry_visits = nn.one_hot(drugs.visits, batch.visits).T
         return _Encoded(
             graph=context["graph"],
             tokens=self.attention["named"].project((self.tokens + context["graph"])[None]),
             current=current,
             entries=self.encoder["medication"](self._embed(drugs.codes), grids["medication"]),
             entry_tokens=nn.one_hot(drugs.codes, self.labels + 1),
-            likeness=(likeness @ held_by)[:, None],
-            copyable=(batch.seen.astype(float) @ held_by > 0)[:, None],
+            similarity=(similarity @ entry_visits)[:, None],
+            copyable=(batch.seen.astype(float) @ entry_visits > 0)[:, None],
         ), None
 
     def _embed(self, tokens: Array | np.ndarray) -> Array:
         return drop(self, take_rows(self.tokens, tokens), self.config.embedding_dropout)
 
     def step(
-        self, encoded: _Encoded, state: None, tokens: Tokens, named: Named
+        self, encoded: _Encoded, state: None, tokens: Tokens, decoded: Decoded
     ) -> tuple[None, LogProbabilities]:
-        """With one layer and no positions, causal attention is attention to START and `named`."""
+        """Takes one step, which needs no state.
+
+        With one layer and no positions, causal self-attention is attention to START and `decoded`.
+        """
         rows = self._embed(tokens) + take_rows(encoded.graph, tokens)
-        earlier = jnp.pad(named, ((0, 0), (0, 0), (0, 1)), constant_values=True)
-        heard = self.attention["named"].attend(
+        earlier = jnp.pad(decoded, ((0, 0), (0, 0), (0, 1)), constant_values=True)
+        attended = self.attention["named"].attend(
             rows.reshape(1, tokens.size, -1), encoded.tokens, earlier.reshape(1, tokens.size, -1)
         )
-        rows = self.norm(rows + drop(self, heard.reshape(rows.shape), self.config.dropout))
+        rows = self.norm(rows + drop(self, attended.reshape(rows.shape), self.config.dropout))
         visit = [self.attention[kind].attend(rows, *keys) for kind, keys in encoded.current.items()]
         rows = self.finish(rows, jnp.stack(visit).sum(axis=0))
 
-        affinity = encoded.likeness + self.copy_query(rows) @ encoded.entries.T
+        affinity = encoded.similarity + self.copy_query(rows) @ encoded.entries.T
         attention = masked_softmax(affinity * self.config.width**-0.5, encoded.copyable)
         can_copy = encoded.copyable.any(axis=2, keepdims=True)
         gate = jnp.where(can_copy, nn.sigmoid(self.gate(rows)), 1.0)
@@ -175,8 +193,9 @@ class COGNet(SetDecoder):
         return None, jnp.log(mixed + _FLOOR)
 
 
-def _priors(training: Examples, ddi: Interactions, config: COGNetConfig) -> PyTree:
-    return sequence_priors(training, rare_first=True) | drug_graphs(training, ddi, counts=True)
+def _priors(training: Examples, interactions: Interactions, config: COGNetConfig) -> PyTree:
+    graphs = drug_graphs(training, interactions, counts=True)
+    return sequence_priors(training, rare_first=True) | graphs
 
 
 SPEC = ModelSpec(

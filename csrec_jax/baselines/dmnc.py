@@ -18,9 +18,9 @@ from csrec_jax.baselines.neural_computer import (
     Weights,
 )
 from csrec_jax.baselines.set_decoder import (
+    Decoded,
     DecoderConfig,
     LogProbabilities,
-    Named,
     SetDecoder,
     Tokens,
     sequence_priors,
@@ -40,7 +40,7 @@ from ehr_jax.settings import require_at_least
 
 @dataclasses.dataclass(frozen=True)
 class DMNCConfig(DecoderConfig):
-    """`slots` is the number of rows in each memory."""
+    """DMNC's settings. `slots` is the number of rows in each computer's memory."""
 
     slots: int = 16
 
@@ -50,7 +50,7 @@ class DMNCConfig(DecoderConfig):
 
 
 class HistoryWriter(nn.Module):
-    """Feeds a computer each history's codes of one kind, visit by visit."""
+    """Feeds a neural computer each history's codes of one kind, one code at a time."""
 
     config: DMNCConfig
     kind: str
@@ -63,28 +63,28 @@ class HistoryWriter(nn.Module):
         self.computer = computer(self.config.width, self.config.slots)
 
     def __call__(self, batch: VisitBatch) -> ComputerState:
-        """The state after each example's newest visit."""
+        """Returns the computer's state after each example's newest visit."""
         lanes, grid = batch.parts["forward"].lanes, batch.parts["padded_codes"][self.kind]
         entries, present = (take_rows(cells, lanes.items).mT for cells in grid[:2])
         codes = take_rows(self.embed(batch.codes[self.kind]), entries)
-        blank = self.computer.blank(lanes.items.shape[1])
+        initial = self.computer.initial_state(lanes.items.shape[1])
 
         def code(own: HistoryWriter, old: ComputerState, slot: tuple) -> tuple[ComputerState, None]:
             vectors, real = slot
-            return _choose(real, own.computer(old, vectors), old), None
+            return _select(real, own.computer(old, vectors), old), None
 
         def visit(
             own: HistoryWriter, old: ComputerState, slot: tuple
         ) -> tuple[ComputerState, PyTree]:
             restarts, row = slot
-            new = scan(own, code, _choose(restarts, blank, old), row)[0]
+            new = scan(own, code, _select(restarts, initial, old), row)[0]
             return new, new
 
-        states = scan(self, visit, blank, (lanes.places == 0, (codes, present)))[1]
+        states = scan(self, visit, initial, (lanes.places == 0, (codes, present)))[1]
         return jax.tree.map(lambda leaf: take_rows(by_visit(leaf, batch), batch.newest), states)
 
 
-def _choose(mask: Bool[Array, " lanes"], yes: ComputerState, no: ComputerState) -> ComputerState:
+def _select(mask: Bool[Array, " lanes"], yes: ComputerState, no: ComputerState) -> ComputerState:
     return jax.tree.map(functools.partial(jnp.where, mask[:, None, None]), yes, no)
 
 
@@ -95,6 +95,8 @@ class _State(NamedTuple):
 
 
 class DMNC(SetDecoder):
+    """The whole model: a computer for each of `clinical_kinds`, and a GRU that decodes drugs."""
+
     config: DMNCConfig
 
     def setup(self) -> None:
@@ -114,13 +116,13 @@ class DMNC(SetDecoder):
         )
 
     def step(
-        self, encoded: list[Memory], state: _State, tokens: Tokens, named: Named
+        self, encoded: list[Memory], state: _State, tokens: Tokens, decoded: Decoded
     ) -> tuple[_State, LogProbabilities]:
-        """The memories are write-protected, so beams share them as so many read heads."""
+        """Takes one step. Decoding never writes, so the beams share each memory as read heads."""
         inputs = jnp.concatenate([take_rows(self.tokens, tokens), state.reads], axis=2)
         hidden = self.gru(state.hidden, inputs)
         controls = jnp.split(self.interface(hidden), len(encoded), axis=2)
-        weights = list(map(Memory.seek, encoded, state.read_weights, controls, strict=True))
+        weights = list(map(Memory.address, encoded, state.read_weights, controls, strict=True))
         reads = jnp.concatenate([*map(Memory.read, encoded, weights, strict=True)], axis=2)
         logits = self.output(hidden + self.recall(reads))
         return _State(hidden, reads, weights), nn.log_softmax(logits)
@@ -131,7 +133,7 @@ SPEC = ModelSpec(
     task=MedicationTask(),
     config=DMNCConfig,
     module=DMNC,
-    priors=lambda training, ddi, config: sequence_priors(training),
+    priors=lambda training, interactions, config: sequence_priors(training),
     batcher=batcher_with(Forward, CodePadding),
     preset=lambda dataset: {"learning_rate": 0.004, "decoding": "half"},
 )

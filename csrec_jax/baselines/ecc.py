@@ -20,6 +20,8 @@ from ehr_jax.task import Examples
 
 @dataclasses.dataclass(frozen=True)
 class ECCConfig(LRConfig):
+    """The settings of logistic regression, and the number of `chains` in the ensemble."""
+
     chains: int = 10
 
     def __post_init__(self) -> None:
@@ -28,7 +30,11 @@ class ECCConfig(LRConfig):
 
 
 class ECC(VisitLR):
-    """`links[chain, i, j]` is drug i's weight for drug j, and 0 unless i comes first there."""
+    """The ensemble, which recommends a drug if at least half of the chains choose it.
+
+    The parameter `links[chain, i, j]` is drug i's weight in the regression for drug j. It is 0
+    unless i comes before j in that chain, whose order `places` gives.
+    """
 
     config: ECCConfig
 
@@ -38,17 +44,17 @@ class ECC(VisitLR):
         weights = self.param("weights", zeros, (chains, features.shape[1], self.labels))
         links = self.param("links", zeros, (chains, self.labels, self.labels))
         places = self.param("places", zeros, (chains, self.labels))
-        logits = jax.vmap(_follow)(features[None] @ weights, links, jnp.argsort(places))
-        elected = 2 * (logits > 0).sum(axis=0) >= chains
-        return Output(set_logits(elected, nn.sigmoid(logits).mean(axis=0)))
+        logits = jax.vmap(_chain_logits)(features[None] @ weights, links, jnp.argsort(places))
+        majority = 2 * (logits > 0).sum(axis=0) >= chains
+        return Output(set_logits(majority, nn.sigmoid(logits).mean(axis=0)))
 
 
-def _follow(
+def _chain_logits(
     unlinked: Float[Array, "examples labels"],
     links: Float[Array, "labels labels"],
     order: Int[Array, " labels"],
 ) -> Float[Array, "examples labels"]:
-    """One chain's logits. Each drug that it chooses shifts those of the later ones."""
+    """Runs one chain. Each drug that it chooses shifts the logits of the later ones."""
 
     def decide(logits: Array, drug: Array) -> tuple[Array, None]:
         chosen = logits[:, drug, None] > 0
@@ -58,7 +64,7 @@ def _follow(
 
 
 def _fit(model: Model, priors: PyTree, examples: Examples, seed: int) -> PyTree:
-    """A link learns from the true earlier drugs, so all links of all chains are fitted at once."""
+    """Fits all links of all chains at once, since each learns from the true earlier drugs."""
     assert isinstance(model, ECC)
     chains, labels, truth = model.config.chains, model.labels, examples.truth
     places = np.random.default_rng(seed).permuted(np.tile(np.arange(labels), (chains, 1)), axis=1)

@@ -17,7 +17,11 @@ _RADIUS = 2
 
 
 def fingerprint_graphs(molecules: Sequence[Any]) -> PyTree:
-    """With hydrogens. `counts` says how many atoms have each fingerprint."""
+    """Returns the molecules, with their hydrogens, as one graph of atoms.
+
+    `fingerprints` numbers each atom's neighbourhood within two bonds, and `counts` says how many
+    atoms have each fingerprint. `neighbours` is the adjacency matrix, with self-loops.
+    """
     molecules = [chemistry().AddHs(molecule) for molecule in molecules]
     (senders, receivers), bonds = directed_bonds(molecules)
     atoms = [atom for molecule in molecules for atom in molecule.GetAtoms()]
@@ -25,11 +29,13 @@ def fingerprint_graphs(molecules: Sequence[Any]) -> PyTree:
     edges = _numbered(bond.GetBondType() for bond in bonds)
     for _ in range(_RADIUS):
         arcs = list(zip(senders.tolist(), receivers.tolist(), edges, strict=True))
-        heard: list[list[tuple[int, int]]] = [[] for _ in atoms]
+        incoming: list[list[tuple[int, int]]] = [[] for _ in atoms]
         for sender, receiver, edge in arcs:
-            heard[receiver].append((nodes[sender], edge))
+            incoming[receiver].append((nodes[sender], edge))
         edges = _numbered((frozenset((nodes[a], nodes[b])), edge) for a, b, edge in arcs)
-        nodes = _numbered((node, *sorted(pairs)) for node, pairs in zip(nodes, heard, strict=True))
+        nodes = _numbered(
+            (node, *sorted(pairs)) for node, pairs in zip(nodes, incoming, strict=True)
+        )
     adjacency = sparse.csr_array((np.ones(len(bonds)), (receivers, senders)), (len(atoms),) * 2)
     return {
         "fingerprints": np.array(nodes, np.int32),
@@ -45,7 +51,7 @@ def _numbered(keys: Iterable[Hashable]) -> list[int]:
 
 
 class FingerprintEncoder(nn.Module):
-    """Layers of X ← (I + A) relu(X W + b), then a sum over atoms.
+    """Encodes molecules by layers of X ← (I + A) relu(X W + b), and then a sum over atoms.
 
     Each sum is divided by a constant, its mean number of terms. That only rescales the weights,
     and keeps the sigmoid that follows from starting saturated.
@@ -66,5 +72,5 @@ class FingerprintEncoder(nn.Module):
                 atoms = take_rows(atoms, graphs["fingerprints"])
             if layer < self.layers - 1:
                 atoms = sparse_product(neighbours, neighbours, atoms)
-        # The last messages are only summed, so each atom counts once for each that hears it.
+        # The last messages are only summed, so each atom counts once for each receiver.
         return sum_atoms(atoms * neighbours["sizes"], graphs) / jnp.mean(graphs["sizes"])

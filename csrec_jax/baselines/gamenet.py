@@ -1,13 +1,14 @@
 """GAMENet (Shang et al., 2019): a query into a memory of drug graphs and of earlier visits."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from csrec_jax.baselines.clinical import SMALL_STD, clinical_kinds
-from csrec_jax.baselines.drug_graphs import Adjacencies, DrugGraphs, drug_graphs
+from csrec_jax.baselines.drug_graphs import Adjacency, DrugGraphs, drug_graphs
 from csrec_jax.baselines.losses import BCE_ONLY, DrugLossConfig, switched_loss
 from csrec_jax.task import MedicationTask
 from ehr_jax.batching.lanes import Forward
@@ -22,7 +23,7 @@ from ehr_jax.settings import require_at_least, require_fraction
 
 @dataclasses.dataclass(frozen=True)
 class GAMENetConfig(DrugLossConfig):
-    """`dropout` acts on each code's embedding."""
+    """GAMENet's settings, beyond those of its loss. `dropout` acts on each code's embedding."""
 
     margin_weight: float = 0.1
     width: int = 64
@@ -35,6 +36,12 @@ class GAMENetConfig(DrugLossConfig):
 
 
 class GAMENet(Model):
+    """The whole model. GRUs over diagnoses and procedures make a query, which reads two memories.
+
+    The memory bank holds the drugs' graph embeddings. The dynamic memory maps the queries of
+    earlier visits to their drugs.
+    """
+
     config: GAMENetConfig
 
     def setup(self) -> None:
@@ -47,8 +54,8 @@ class GAMENet(Model):
         self.history, self.query = HistoryGRU(2 * width), nn.Dense(width)
         self.hidden, self.output = nn.Dense(2 * width), nn.Dense(self.labels)
 
-    def context(self, priors: Adjacencies) -> Float[Array, "labels width"]:
-        return self.graphs(priors)
+    def context(self, priors: Mapping[str, Adjacency]) -> Float[Array, "labels width"]:
+        return self.graphs(priors["together"], priors["ddi"])
 
     def predict(self, context: Float[Array, "labels width"], batch: VisitBatch) -> Output:
         means = [
@@ -63,13 +70,13 @@ class GAMENet(Model):
         # A row holds the drugs of the visit before it, so its key is that visit's query.
         earlier = batch.seen & (batch.positions > 0)[None, :]
         attention = masked_softmax(query @ jnp.roll(queries, 1, axis=0).T, earlier)
-        recalled = attention @ multi_hot(batch.codes["medication"], batch.visits, self.labels)
-        from_history = jnp.where(earlier.any(axis=1, keepdims=True), recalled, from_bank)
+        past_drugs = attention @ multi_hot(batch.codes["medication"], batch.visits, self.labels)
+        from_history = jnp.where(earlier.any(axis=1, keepdims=True), past_drugs, from_bank)
 
         joined = jnp.hstack([query, from_bank @ context, from_history @ context])
         return Output(self.output(nn.relu(self.hidden(nn.relu(joined)))))
 
-    def loss(self, priors: Adjacencies, batch: VisitBatch, lesson: Lesson) -> Loss:
+    def loss(self, priors: Mapping[str, Adjacency], batch: VisitBatch, lesson: Lesson) -> Loss:
         logits = self(priors, batch).logits
         return switched_loss(logits, priors["ddi"], lesson, self.config, self.make_rng("noise"))
 
@@ -79,7 +86,7 @@ SPEC = ModelSpec(
     task=MedicationTask(),
     config=GAMENetConfig,
     module=GAMENet,
-    priors=lambda training, ddi, config: drug_graphs(training, ddi, counts=False),
+    priors=lambda training, interactions, config: drug_graphs(training, interactions, counts=False),
     batcher=batcher_with(Forward),
     preset=lambda dataset: {"learning_rate": 0.004},
     variants={"bce_only": BCE_ONLY},

@@ -35,6 +35,7 @@ class _Graph:
         self.adjacent: list[set[int]] = [set() for _ in range(count)]
 
     def cliques(self, nodes: set[int]) -> Iterator[tuple[int, ...]]:
+        """Yields every clique among these nodes, including the empty one."""
         yield ()
         for first in sorted(nodes):
             later = {node for node in nodes & self.adjacent[first] if node > first}
@@ -53,6 +54,7 @@ class _Graph:
         return True
 
     def insert(self, move: _Move) -> None:
+        """Applies Chickering's Insert operator."""
         _, x, y, given = move
         for node in {x, *given} - self.adjacent[x]:
             self._orient(node, y)
@@ -60,6 +62,7 @@ class _Graph:
         self.adjacent[y].add(x)
 
     def delete(self, move: _Move) -> None:
+        """Applies Chickering's Delete operator."""
         _, x, y, given = move
         for links in self.parents, self.neighbours, self.adjacent:
             links[x].discard(y)
@@ -115,6 +118,7 @@ class _Search:
         return ((fit - np.log(self.samples)) / 2).tolist()
 
     def insertions(self, y: int) -> Iterator[_Move]:
+        """Yields the insertions of an edge into y. A move's cost is the fall in BIC."""
         graph = self.graph
         apart = sorted(self.candidates[y] - graph.adjacent[y])
         for given in graph.cliques(graph.neighbours[y]):
@@ -124,6 +128,7 @@ class _Search:
                 yield from (_Move(-gain, x, y, given) for x, gain in zip(xs, gains, strict=True))
 
     def deletions(self, y: int) -> Iterator[_Move]:
+        """Yields the deletions of an edge into y."""
         graph = self.graph
         for x in graph.parents[y] | graph.neighbours[y]:
             for given in graph.cliques(graph.neighbours[y] & graph.adjacent[x]):
@@ -157,7 +162,9 @@ class _Search:
 def equivalence_search(
     covariance: Float[np.ndarray, "variables variables"], samples: int, candidates: int = 0
 ) -> Bool[np.ndarray, "causes effects"]:
-    """The CPDAG, with an undirected edge as two arcs. A constant variable has no edge.
+    """Returns the adjacency matrix of the CPDAG that best explains a covariance matrix.
+
+    An undirected edge is two arcs, and a constant variable has no edge.
 
     With `candidates`, two variables may only be joined if each is among that many of the other's
     strongest correlates.

@@ -14,7 +14,10 @@ from ehr_jax.layers.sparse import take_rows
 
 
 def featured_graphs(molecules: Sequence[Any]) -> PyTree:
-    """The bonds' arrays are absent if there is no bond, as in a table of simple salts."""
+    """Returns the molecules as one graph, with one-hot features for its atoms and bonds.
+
+    The bonds' arrays are absent if there is no bond, as in a table of simple salts.
+    """
     atoms = [_atom_features(atom) for molecule in molecules for atom in molecule.GetAtoms()]
     graphs = {"atoms": _one_hot(atoms), **atom_owners(molecules)}
     (senders, receivers), bonds = directed_bonds(molecules)
@@ -46,7 +49,7 @@ def _one_hot(rows: Sequence[tuple[int, ...]]) -> Float[np.ndarray, "rows values"
     return np.hstack([each[:, None] == np.unique(each) for each in columns], dtype=np.float32)
 
 
-def _over_atoms(name: str, atoms: Float[Array, "atoms width"]) -> Float[Array, "atoms width"]:
+def _batch_norm(name: str, atoms: Float[Array, "atoms width"]) -> Float[Array, "atoms width"]:
     """Batch normalisation. Every step sees all atoms, so no running average is needed."""
     # Stored runs hold the scale and the bias as 1 × width.
     norm = nn.LayerNorm(
@@ -56,8 +59,12 @@ def _over_atoms(name: str, atoms: Float[Array, "atoms width"]) -> Float[Array, "
 
 
 class GINLayer(nn.Module):
+    """One GIN layer: each atom sums its bonds' messages, and a two-layer network follows."""
+
     @nn.compact
-    def __call__(self, atoms: Float[Array, "atoms width"], graphs: PyTree) -> Array:
+    def __call__(
+        self, atoms: Float[Array, "atoms width"], graphs: PyTree
+    ) -> Float[Array, "atoms width"]:
         count, width = atoms.shape
         summed = (1 + self.param("epsilon", nn.initializers.zeros, ())) * atoms
         if "bonds" in graphs:
@@ -68,11 +75,13 @@ class GINLayer(nn.Module):
             )
         # A bias before a normalisation would cancel.
         hidden = nn.Dense(2 * width, use_bias=False, name="hidden")(summed)
-        hidden = nn.relu(_over_atoms("hidden_norm", hidden))
-        return _over_atoms("norm", nn.Dense(width, use_bias=False, name="output")(hidden))
+        hidden = nn.relu(_batch_norm("hidden_norm", hidden))
+        return _batch_norm("norm", nn.Dense(width, use_bias=False, name="output")(hidden))
 
 
 class GIN(nn.Module):
+    """Encodes each molecule as the mean of its atoms, after several `GINLayer`s."""
+
     width: int
     layers: int
     dropout: float

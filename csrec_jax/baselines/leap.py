@@ -1,4 +1,4 @@
-"""LEAP (Zhang et al., 2017): a GRU names drugs while it attends to the visit's diagnoses."""
+"""LEAP (Zhang et al., 2017): a GRU decodes drugs while it attends to the visit's diagnoses."""
 
 import dataclasses
 from typing import NamedTuple
@@ -9,9 +9,9 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from csrec_jax.baselines.clinical import clinical_kinds
 from csrec_jax.baselines.set_decoder import (
+    Decoded,
     DecoderConfig,
     LogProbabilities,
-    Named,
     SetDecoder,
     Tokens,
     sequence_priors,
@@ -32,7 +32,7 @@ State = Float[Array, "examples beams width"]
 
 @dataclasses.dataclass(frozen=True)
 class LEAPConfig(DecoderConfig):
-    """`dropout` acts on the embeddings of codes and tokens."""
+    """LEAP's settings. `dropout` acts on the embeddings of codes and tokens."""
 
     dropout: float = 0.3
 
@@ -48,6 +48,8 @@ class _Codes(NamedTuple):
 
 
 class LEAP(SetDecoder):
+    """The whole model. It reads the newest visit's diagnoses, or procedures if a run has none."""
+
     config: LEAPConfig
 
     def setup(self) -> None:
@@ -67,13 +69,13 @@ class LEAP(SetDecoder):
         return codes, jnp.tile(self.tokens[None, -1:], (len(values), 1, 1))
 
     def step(
-        self, encoded: _Codes, state: State, tokens: Tokens, named: Named
+        self, encoded: _Codes, state: State, tokens: Tokens, decoded: Decoded
     ) -> tuple[State, LogProbabilities]:
         # Without the tanh, the state's term would cancel in the softmax.
         salience = self.salience(jnp.tanh(self.query(state)[:, :, None] + encoded.keys[:, None]))
-        heard = masked_softmax(salience[..., 0], encoded.present[:, None]) @ encoded.values
+        attended = masked_softmax(salience[..., 0], encoded.present[:, None]) @ encoded.values
         latest = drop(self, take_rows(self.tokens, tokens), self.config.dropout)
-        state = self.gru(state, jnp.concatenate([heard, latest], axis=2))
+        state = self.gru(state, jnp.concatenate([attended, latest], axis=2))
         return state, nn.log_softmax(self.output(nn.relu(state)))
 
 
@@ -82,7 +84,7 @@ SPEC = ModelSpec(
     task=MedicationTask(),
     config=LEAPConfig,
     module=LEAP,
-    priors=lambda training, ddi, config: sequence_priors(training),
+    priors=lambda training, interactions, config: sequence_priors(training),
     batcher=batcher_with(CodePadding),
     preset=lambda dataset: {"learning_rate": 0.004, "decoding": "half"},
 )

@@ -1,4 +1,4 @@
-"""MICRON (Yang et al., 2021): changes in health add drugs to the standing set and remove others."""
+"""MICRON (Yang et al., 2021): changes in health add drugs to the previous set and remove others."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -23,11 +23,13 @@ ByVisit = Float[Array, "visits labels"]
 
 @dataclasses.dataclass(frozen=True)
 class MICRONConfig(DrugLossConfig):
-    """
+    """MICRON's settings, beyond those of its loss.
+
     Attributes:
-        dropout: On each code's embedding.
-        add_above: A drug joins the set at this probability...
-        remove_below: ...and leaves it under this one, which is low because most drugs are rare.
+        width: The width of the embeddings and of the health vector.
+        dropout: The dropout rate on each code's embedding.
+        add_above: A drug joins the set when its probability reaches this.
+        remove_below: A drug leaves the set below this, which is low because most drugs are rare.
     """
 
     target_ddi: float = 0.08
@@ -44,11 +46,13 @@ class MICRONConfig(DrugLossConfig):
 
 
 class MICRON(Model):
+    """The whole model. It starts from a first visit's drugs, and updates the set at each visit."""
+
     config: MICRONConfig
 
     @nn.compact
     def _levels_and_changes(self, batch: VisitBatch) -> tuple[ByVisit, ByVisit]:
-        """The logits of each visit's health, and of its difference from the previous row's."""
+        """Returns logits from each visit's health vector, and from its change since the last."""
         width = self.config.width
         sums = clinical_sums(self.sizes, width, self.config.dropout, batch)
         health = nn.Dense(width, name="health")(jnp.hstack(sums))
@@ -69,8 +73,8 @@ class MICRON(Model):
         start = jnp.where(given.any(axis=1, keepdims=True), given, likely)
         added = probabilities >= self.config.add_above
         removed = probabilities < self.config.remove_below
-        standing = _latest(jnp.where(first, start, added), first | added | removed)
-        logits = set_logits(jnp.where(first, likely, standing), probabilities)
+        carried = _latest(jnp.where(first, start, added), first | added | removed)
+        logits = set_logits(jnp.where(first, likely, carried), probabilities)
         return Output(take_rows(logits, batch.newest))
 
     def loss(self, priors: Mapping[str, Interacting], batch: VisitBatch, lesson: Lesson) -> Loss:
@@ -78,20 +82,20 @@ class MICRON(Model):
         gaps = nn.sigmoid(levels) - nn.sigmoid(jnp.roll(levels, 1, axis=0) + changes)
         reconstruction = jnp.where(batch.positions > 0, (gaps**2).mean(axis=1), 0.0)
         logits, ddi = take_rows(levels, batch.newest), priors["ddi"]
-        harm = interacting_pairs(nn.sigmoid(logits), ddi) / self.labels
+        ddi_loss = interacting_pairs(nn.sigmoid(logits), ddi) / self.labels
         return lesson.mean(
             accuracy_loss(logits, jnp.asarray(lesson.truth), self.config.margin_weight)
-            + jnp.where(ddi_rate(logits, ddi) > self.config.target_ddi, harm, 0.0)
+            + jnp.where(ddi_rate(logits, ddi) > self.config.target_ddi, ddi_loss, 0.0)
             + take_rows(reconstruction, batch.newest)
         )
 
 
 def _latest(
-    verdicts: Bool[Array, "visits labels"], decisive: Bool[Array, "visits labels"]
+    decisions: Bool[Array, "visits labels"], decided: Bool[Array, "visits labels"]
 ) -> Bool[Array, "visits labels"]:
-    """Each drug's verdict in the last row, up to this one, that was decisive for it."""
-    rows = jax.lax.cummax(jnp.where(decisive, jnp.arange(len(decisive))[:, None], 0))
-    return jnp.take_along_axis(verdicts, rows, axis=0)
+    """Returns each drug's decision in the latest row, up to this one, that decided on it."""
+    rows = jax.lax.cummax(jnp.where(decided, jnp.arange(len(decided))[:, None], 0))
+    return jnp.take_along_axis(decisions, rows, axis=0)
 
 
 SPEC = ModelSpec(

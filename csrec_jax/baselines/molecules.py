@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
+lazy from rdkit.Chem import BRICS
 
 from csrec_jax.baselines.losses import DrugLossConfig
 from ehr_jax.settings import require_at_least, require_fraction
@@ -19,11 +20,14 @@ LEARNED_START = nn.initializers.normal(0.3)
 
 @dataclasses.dataclass(frozen=True)
 class MoleculeConfig(DrugLossConfig):
-    """
+    """The settings that SafeDrug and MoleRec share, beyond those of their loss.
+
     Attributes:
-        layers: Of the molecule encoder.
-        molecules_per_label: A class stands for at most this many of its members.
-        smiles_file: A table of ATC codes or drug names, and SMILES.
+        width: The width of the vectors of codes, atoms and drugs.
+        layers: The number of layers in the molecule encoder.
+        dropout: The dropout rate on each code's embedding, and on MoleRec's atoms.
+        molecules_per_label: A class of drugs is represented by at most this many of its members.
+        smiles_file: A table of ATC codes or drug names, and their SMILES.
     """
 
     width: int = 64
@@ -39,30 +43,31 @@ class MoleculeConfig(DrugLossConfig):
 
 
 class Molecules(NamedTuple):
-    """
+    """The molecules of a run's labels, and their fragments.
+
     Attributes:
-        whole: rdkit's molecules; there may be none.
-        fragments: Likewise.
-        shares: Each molecule's weight in a label's mean.
-        holds: Which fragments a label's molecules have. After them comes one stand-in fragment
-            for each label with no structure, so that no row is empty.
+        whole: The molecules, as rdkit's objects. There may be none.
+        fragments: Their distinct fragments, as rdkit's objects.
+        shares: Each molecule's weight in each label's mean.
+        holds: Which fragments each label's molecules have. After the real fragments comes a
+            stand-in for each label with no known structure, so that no row is empty.
     """
 
     whole: list[Any]
     fragments: list[Any]
     shares: Float[np.ndarray, "labels molecules"]
-    holds: Bool[np.ndarray, "labels fragments+unknown"]
+    holds: Bool[np.ndarray, "labels all_fragments"]
 
     @property
     def priors(self) -> dict[str, np.ndarray]:
+        """The arrays that a model reads. `known` says which labels have a structure."""
         shares = {"shares": self.shares} if self.whole else {}
         return {"holds": self.holds, "known": self.shares.sum(axis=1) > 0, **shares}
 
 
 def label_molecules(labels: Sequence[str], config: MoleculeConfig) -> Molecules:
+    """Looks up each label's molecules, and splits them into BRICS fragments. It needs rdkit."""
     chem = chemistry()
-    from rdkit.Chem import BRICS
-
     members = label_structures(labels, config.molecules_per_label, config.smiles_file)
     whole, uses = _incidence(members)
     molecules = [chem.MolFromSmiles(smiles) for smiles in whole]
@@ -78,20 +83,24 @@ def label_molecules(labels: Sequence[str], config: MoleculeConfig) -> Molecules:
 
 
 def structure_facts(priors: PyTree, labels: Sequence[str]) -> dict[str, Any]:
+    """Reports the labels that have no known structure."""
     unknown = [label for label, known in zip(labels, priors["known"], strict=True) if not known]
     facts: dict[str, Any] = {"labels_without_a_structure": len(unknown)}
     return facts | ({"given_a_learned_vector": ", ".join(unknown)} if unknown else {})
 
 
 def atom_owners(molecules: Sequence[Any]) -> dict[str, np.ndarray]:
-    """Atoms are numbered molecule by molecule."""
+    """Returns each atom's molecule as `owners`, and each molecule's atom count as `sizes`.
+
+    Atoms are numbered molecule by molecule.
+    """
     sizes = np.array([molecule.GetNumAtoms() for molecule in molecules])
     owners = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
     return {"owners": owners, "sizes": sizes.astype(np.float32)[:, None]}
 
 
 def directed_bonds(molecules: Sequence[Any]) -> tuple[Int[np.ndarray, "2 arcs"], list[Any]]:
-    """Each bond in both directions: its sending and receiving atoms, and rdkit's bond."""
+    """Lists each bond in both directions: its sending and receiving atoms, and rdkit's object."""
     ends, bonds, first = [], [], 0
     for molecule in molecules:
         for atom in molecule.GetAtoms():
@@ -103,12 +112,13 @@ def directed_bonds(molecules: Sequence[Any]) -> tuple[Int[np.ndarray, "2 arcs"],
 
 
 def sum_atoms(atoms: Float[Array, "atoms width"], graphs: PyTree) -> Float[Array, "graphs width"]:
+    """Sums the atoms' vectors by molecule. `graphs` holds the result of `atom_owners`."""
     count = len(graphs["sizes"])
     return jax.ops.segment_sum(atoms, graphs["owners"], count, indices_are_sorted=True)
 
 
 class LabelVectors(nn.Module):
-    """The mean of a label's encoded molecules, or a learned vector if it has none."""
+    """Gives each label the mean of its encoded molecules, or a learned vector if it has none."""
 
     width: int
 

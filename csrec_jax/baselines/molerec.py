@@ -22,7 +22,7 @@ from csrec_jax.baselines.molecules import (
     structure_facts,
 )
 from csrec_jax.baselines.query import PatientQuery
-from csrec_jax.ddi import ddi_priors
+from csrec_jax.interactions import ddi_priors
 from csrec_jax.task import MedicationTask
 from ehr_jax.batching.lanes import Forward
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
@@ -36,10 +36,12 @@ from ehr_jax.terminology.interactions import Interactions
 
 
 class Terms(NamedTuple):
-    """What each of a drug's fragments adds to its scorer's hidden layer, at full relevance.
+    """What each of a drug's fragments adds to the scorer's hidden layer, if it is fully relevant.
 
     Attributes:
-        fragments: A drug's own come first. The others pad its row, and add nothing.
+        fragments: Each drug's fragments. Its own come first, and others pad the row.
+        values: The term of each of those fragments, which is zero for padding.
+        holds: Whether each drug has each fragment.
     """
 
     fragments: Int[Array, "labels held"]
@@ -49,6 +51,8 @@ class Terms(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class MoleRecConfig(MoleculeConfig):
+    """MoleRec's settings. `heads` is the number of heads in the attention among fragments."""
+
     layers: int = 4
     dropout: float = 0.7
     heads: int = 2
@@ -59,18 +63,24 @@ class MoleRecConfig(MoleculeConfig):
         require(self, "width", self.width % self.heads == 0, f"a multiple of heads ({self.heads})")
 
 
-def molecule_priors(training: Examples, ddi: Interactions, config: MoleRecConfig) -> PyTree:
+def molecule_priors(
+    training: Examples, interactions: Interactions, config: MoleRecConfig
+) -> PyTree:
+    """Returns MoleRec's priors: the graphs of molecules and fragments, and `ddi`.
+
+    `held` lists each label's fragments, as `Terms.fragments` does.
+    """
     molecules = label_molecules(training.labels, config)
     sets = {"molecules": molecules.whole, "fragments": molecules.fragments}
     graphs: PyTree = {name: featured_graphs(members) for name, members in sets.items() if members}
     holds = molecules.holds
     held = np.argsort(~holds, axis=1, kind="stable")[:, : holds.sum(axis=1).max()]
     graphs["held"] = held.astype(np.int32)
-    return molecules.priors | graphs | ddi_priors(training, ddi)
+    return molecules.priors | graphs | ddi_priors(training, interactions)
 
 
 class FragmentTerms(nn.Module):
-    """All that does not depend on the patient, up to the scorer's first linear map."""
+    """Computes `Terms`, which is all the work on molecules that does not depend on the patient."""
 
     config: MoleRecConfig
 
@@ -101,6 +111,8 @@ class FragmentTerms(nn.Module):
 
 
 class DrugScorer(nn.Module):
+    """Scores each drug from its fragments' terms, weighted by their relevance to the patient."""
+
     @nn.compact
     def __call__(self, query: Float[Array, "examples width"], terms: Terms) -> Logits:
         relevance = nn.sigmoid(nn.Dense(terms.holds.shape[1], name="relevance")(query))
@@ -110,6 +122,8 @@ class DrugScorer(nn.Module):
 
 
 class MoleRec(Model):
+    """The whole model: `PatientQuery` and `FragmentTerms`, joined by `DrugScorer`."""
+
     config: MoleRecConfig
 
     facts = staticmethod(structure_facts)

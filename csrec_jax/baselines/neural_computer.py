@@ -15,34 +15,44 @@ _EPSILON = 1e-6
 
 
 class Memory(NamedTuple):
-    """`links[i, j]` is how far slot i was written right after slot j."""
+    """A neural computer's memory. Here a slot is one of its rows.
+
+    Attributes:
+        rows: What each slot holds.
+        links: The temporal links. `links[i, j]` is how far slot i was written right after slot j.
+    """
 
     rows: Float[Array, "lanes slots width"]
     links: Float[Array, "lanes slots slots"]
 
-    def look_up(self, query: Float[Array, "lanes heads width+1"]) -> Weights:
-        """By cosine with a key, sharpened by the strength that follows it."""
+    def content_weights(self, query: Float[Array, "lanes heads key_and_strength"]) -> Weights:
+        """Weights the slots by cosine similarity. A query is a key, followed by a strength."""
         key, strength = jnp.tanh(query[..., :-1]), nn.softplus(query[..., -1:])
-        lengths = _length(key)[:, :, None] * _length(self.rows)[:, None, :]
+        lengths = _norm(key)[:, :, None] * _norm(self.rows)[:, None, :]
         return nn.softmax(strength * (key @ self.rows.mT) / lengths)
 
-    def seek(self, before: Weights, controls: Float[Array, "lanes heads controls"]) -> Weights:
-        """New read weights: a mix of a write back, a write forward and a look-up."""
+    def address(self, before: Weights, controls: Float[Array, "lanes heads controls"]) -> Weights:
+        """Returns new read weights, which mix the backward, forward and content read modes."""
         back, forward, by_content = jnp.split(nn.softmax(controls[..., -3:]), 3, axis=-1)
         moved = back * (before @ self.links) + forward * (before @ self.links.mT)
-        return moved + by_content * self.look_up(controls[..., :-3])
+        return moved + by_content * self.content_weights(controls[..., :-3])
 
     def read(self, weights: Weights) -> Float[Array, "lanes heads width"]:
+        """Returns each head's weighted sum of the slots."""
         return weights @ self.rows
 
 
-def _length(vectors: Float[Array, "*shape width"]) -> Float[Array, "*shape"]:
-    """With a finite gradient at zero, where a memory starts."""
+def _norm(vectors: Float[Array, "*shape width"]) -> Float[Array, "*shape"]:
+    """The Euclidean norm, with a finite gradient at zero, where a memory starts."""
     return jnp.sqrt((vectors**2).sum(axis=-1) + _EPSILON)
 
 
 def allocation(usage: Weights) -> Weights:
-    """A slot's free share, times the usage of all freer slots. Ties go to the earlier slot."""
+    """Returns the allocation weights, which favour the least used slots.
+
+    A slot's weight is 1 − its usage, times the usage of all less used slots. Ties go to the earlier
+    slot.
+    """
     usage = _EPSILON + (1 - _EPSILON) * usage
     own, other = usage[..., :, None], usage[..., None, :]
     earlier = np.tri(usage.shape[-1], k=-1, dtype=bool)[None, None]
@@ -51,7 +61,10 @@ def allocation(usage: Weights) -> Weights:
 
 
 class ComputerState(NamedTuple):
-    """Each `heads` axis has one element. `precedence` marks the latest writes."""
+    """All that a neural computer carries from step to step. Each `heads` axis has one element.
+
+    `precedence` is how far each slot was the last one written.
+    """
 
     controller: Float[Array, "lanes heads width"]
     read: Float[Array, "lanes heads width"]
@@ -63,10 +76,13 @@ class ComputerState(NamedTuple):
 
 
 class NeuralComputer(nn.Module):
+    """One step of the computer, with a GRU as controller and a memory of `slots` × `width`."""
+
     width: int
     slots: int
 
-    def blank(self, lanes: int) -> ComputerState:
+    def initial_state(self, lanes: int) -> ComputerState:
+        """Returns a state of zeros for each lane."""
         vector, weights = jnp.zeros((lanes, 1, self.width)), jnp.zeros((lanes, 1, self.slots))
         memory = Memory(*(jnp.zeros((lanes, self.slots, n)) for n in (self.width, self.slots)))
         return ComputerState(vector, vector, memory, weights, weights, weights, weights)
@@ -82,15 +98,15 @@ class NeuralComputer(nn.Module):
         free, allocate, write = jnp.split(nn.sigmoid(gates), 3, axis=2)
 
         usage = (old.usage + (1 - old.usage) * old.write_weights) * (1 - free * old.read_weights)
-        found = old.memory.look_up(write_query)
-        written = write * (allocate * allocation(usage) + (1 - allocate) * found)
+        by_content = old.memory.content_weights(write_query)
+        written = write * (allocate * allocation(usage) + (1 - allocate) * by_content)
         rows = old.memory.rows * (1 - written.mT * nn.sigmoid(erase))
         links = (1 - written.mT - written) * old.memory.links + written.mT * old.precedence
         memory = Memory(
             rows + written.mT * jnp.tanh(content), links * (1 - jnp.eye(self.slots)[None])
         )
         precedence = (1 - written.sum(axis=2, keepdims=True)) * old.precedence + written
-        sought = memory.seek(old.read_weights, read_controls)
+        read_weights = memory.address(old.read_weights, read_controls)
         return ComputerState(
-            controller, memory.read(sought), memory, usage, precedence, written, sought
+            controller, memory.read(read_weights), memory, usage, precedence, written, read_weights
         )

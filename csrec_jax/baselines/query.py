@@ -14,13 +14,18 @@ from ehr_jax.layers.sparse import take_rows
 
 def newest_states(
     visits: list[Float[Array, "visits width"]], batch: VisitBatch
-) -> Float[Array, "examples kinds*width"]:
-    """One GRU for each kind of code; their states at each example's newest visit, after a ReLU."""
+) -> Float[Array, "examples {len(visits)}*width"]:
+    """Runs a GRU for each kind of code, and returns the states at each example's newest visit.
+
+    The states are concatenated, and passed through a ReLU.
+    """
     states = HistoryGRU(visits[0].shape[1], name="history")(jnp.stack(visits), batch)
     return nn.relu(take_rows(states.reshape(batch.visits, -1), batch.newest))
 
 
 class PatientQuery(nn.Module):
+    """Encodes each example's history of diagnoses and procedures as one vector."""
+
     sizes: Mapping[str, int]
     width: int
     dropout: float

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from csrec_jax.baselines.fingerprints import FingerprintEncoder, fingerprint_graphs
-from csrec_jax.baselines.losses import BCE_ONLY, blend, ddi_rate
+from csrec_jax.baselines.losses import BCE_ONLY, blended_loss, ddi_rate
 from csrec_jax.baselines.molecules import (
     LabelVectors,
     MoleculeConfig,
@@ -17,7 +17,7 @@ from csrec_jax.baselines.molecules import (
     structure_facts,
 )
 from csrec_jax.baselines.query import PatientQuery
-from csrec_jax.ddi import ddi_priors
+from csrec_jax.interactions import ddi_priors
 from csrec_jax.task import MedicationTask
 from ehr_jax.batching.lanes import Forward
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
@@ -29,13 +29,18 @@ from ehr_jax.terminology.interactions import Interactions
 _RAMP = 0.05
 
 
-def molecule_priors(training: Examples, ddi: Interactions, config: MoleculeConfig) -> PyTree:
+def molecule_priors(
+    training: Examples, interactions: Interactions, config: MoleculeConfig
+) -> PyTree:
+    """Returns SafeDrug's priors: the labels' molecule graphs and fragments, and `ddi`."""
     molecules = label_molecules(training.labels, config)
     graphs = {"molecules": fingerprint_graphs(molecules.whole)} if molecules.whole else {}
-    return molecules.priors | graphs | ddi_priors(training, ddi)
+    return molecules.priors | graphs | ddi_priors(training, interactions)
 
 
 class SafeDrug(Model):
+    """The whole model. Above the target DDI rate, its loss moves linearly to the DDI loss."""
+
     config: MoleculeConfig
 
     facts = staticmethod(structure_facts)
@@ -57,11 +62,13 @@ class SafeDrug(Model):
     def loss(self, priors: PyTree, batch: VisitBatch, lesson: Lesson) -> Loss:
         logits = self(priors, batch).logits
         excess = ddi_rate(logits, priors["ddi"]) - self.config.target_ddi
-        return blend(jnp.clip(1 - excess / _RAMP, 0, 1), logits, priors["ddi"], lesson, self.config)
+        return blended_loss(
+            jnp.clip(1 - excess / _RAMP, 0, 1), logits, priors["ddi"], lesson, self.config
+        )
 
 
 class DualMatch(nn.Module):
-    """The product of the global match with molecules and the local one with their fragments."""
+    """Scores a drug as the patient's match to its molecule times their match to its fragments."""
 
     @nn.compact
     def __call__(

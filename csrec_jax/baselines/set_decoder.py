@@ -1,6 +1,7 @@
-"""Models that name a set's drugs one by one. One `step` serves teacher forcing and beam search.
+"""The base of models that decode a set of drugs one by one, as a sequence of tokens.
 
-A token is a drug's number, or the number after the last drug: START when read, END when written.
+A token is a drug's index, or the index after the last drug, which means START as an input and END
+as an output. One `step` method serves both teacher forcing and beam search.
 """
 
 import dataclasses
@@ -19,13 +20,13 @@ from ehr_jax.settings import require_at_least
 from ehr_jax.task import Examples
 
 Tokens = Int[Array, "examples beams"]
-Named = Bool[Array, "examples beams labels"]
+Decoded = Bool[Array, "examples beams labels"]
 LogProbabilities = Float[Array, "examples beams tokens"]
 
 
 @dataclasses.dataclass(frozen=True)
 class DecoderConfig:
-    """A `beam_width` of 1 is greedy search."""
+    """The settings that all set decoders have. A `beam_width` of 1 is greedy search."""
 
     width: int = 64
     beam_width: int = 1
@@ -35,7 +36,11 @@ class DecoderConfig:
 
 
 def sequence_priors(training: Examples, *, rare_first: bool = False) -> dict[str, np.ndarray]:
-    """The `order` in which tokens are taught, and enough `steps` for the largest set and END."""
+    """Returns the priors that a `SetDecoder` needs.
+
+    `order` is the order in which training lists a set's tokens, with END last. `steps` counts
+    enough decoding steps for the largest training set and END.
+    """
     labels = len(training.labels)
     drugs = np.argsort(training.frequency, kind="stable") if rare_first else np.arange(labels)
     return {
@@ -45,27 +50,40 @@ def sequence_priors(training: Examples, *, rare_first: bool = False) -> dict[str
 
 
 class _Beams(NamedTuple):
-    """`peaks` has the highest probability that each drug had while it could be named."""
+    """The state of a beam search.
+
+    `peaks` has the highest probability that each drug had at any step where it could be chosen.
+    """
 
     state: PyTree
     tokens: Tokens
-    named: Named
+    decoded: Decoded
     ended: Bool[Array, "examples beams"]
     scores: Float[Array, "examples beams"]
     peaks: Float[Array, "examples beams labels"]
 
 
 class SetDecoder(Model):
-    """A subclass gives `encode` and `step`. Its priors and context hold `sequence_priors`."""
+    """A model that decodes drugs one at a time. A subclass defines `encode` and `step`.
+
+    Its priors and its context must both hold the result of `sequence_priors`.
+    """
 
     def encode(self, context: PyTree, batch: VisitBatch) -> tuple[PyTree, PyTree]:
-        """What every step reads, and the first state: arrays of examples × 1 × ..., or None."""
+        """Returns what every step reads, and the decoder's first state.
+
+        The state's arrays are examples × 1 × ..., with an axis for beams. A decoder that needs no
+        state returns None for it.
+        """
         raise NotImplementedError
 
     def step(
-        self, encoded: PyTree, state: PyTree, tokens: Tokens, named: Named
+        self, encoded: PyTree, state: PyTree, tokens: Tokens, decoded: Decoded
     ) -> tuple[PyTree, LogProbabilities]:
-        """The state and the next token's distribution after `tokens`, the latest of `named`."""
+        """Returns the new state, and the log-probabilities of the next token.
+
+        `tokens` has each beam's latest token, and `decoded` marks all its drugs so far.
+        """
         raise NotImplementedError
 
     def loss(self, priors: PyTree, batch: VisitBatch, lesson: Lesson) -> Loss:
@@ -75,50 +93,55 @@ class SetDecoder(Model):
         counts = jnp.asarray(lesson.truth)[:, order[:-1]].cumsum(axis=1)
         targets = take_rows(order, (counts[:, None, :] <= steps[..., None]).sum(axis=2))
         tokens = jnp.pad(targets[:, :-1], ((0, 0), (1, 0)), constant_values=end)
-        named = jax.nn.one_hot(tokens, end, dtype=int).cumsum(axis=1) > 0
+        decoded = jax.nn.one_hot(tokens, end, dtype=int).cumsum(axis=1) > 0
         if state is None:  # No step waits for another, so they run side by side like beams.
-            log_p = self.step(encoded, None, tokens, named)[1]
+            log_p = self.step(encoded, None, tokens, decoded)[1]
         else:
-            inputs = tokens.T[:, :, None], named.swapaxes(0, 1)[:, :, None]
+            inputs = tokens.T[:, :, None], decoded.swapaxes(0, 1)[:, :, None]
             log_p = scan(self, lambda own, old, x: own.step(encoded, old, *x), state, inputs)[1]
             log_p = log_p[:, :, 0].swapaxes(0, 1)
-        taught = jax.nn.one_hot(targets, end + 1, dtype=bool) & (steps <= counts[:, -1:])[..., None]
-        return lesson.mean(-jnp.where(taught, log_p, 0.0).sum(axis=(1, 2)))
+        is_target = (
+            jax.nn.one_hot(targets, end + 1, dtype=bool) & (steps <= counts[:, -1:])[..., None]
+        )
+        return lesson.mean(-jnp.where(is_target, log_p, 0.0).sum(axis=(1, 2)))
 
     def predict(self, context: PyTree, batch: VisitBatch) -> Output:
-        """Beam search on summed log-probabilities. No drug is named twice."""
+        """Runs a beam search on summed log-probabilities. No drug is decoded twice."""
         encoded, state = self.encode(context, batch)
         shape, steps = (len(batch.newest), self.config.beam_width), context["steps"]
         beams = _Beams(
             state=jax.tree.map(lambda leaf: leaf.repeat(shape[1], axis=1), state),
             tokens=jnp.full(shape, self.labels, jnp.int32),
-            named=jnp.zeros((*shape, self.labels), bool),
+            decoded=jnp.zeros((*shape, self.labels), bool),
             ended=jnp.zeros(shape, bool),
             scores=jnp.full(shape, -jnp.inf).at[:, 0].set(0.0),
             peaks=jnp.zeros((*shape, self.labels)),
         )
 
         def advance(own: SetDecoder, beams: _Beams, last: Array) -> tuple[_Beams, None]:
-            state, log_p = own.step(encoded, beams.state, beams.tokens, beams.named)
+            state, log_p = own.step(encoded, beams.state, beams.tokens, beams.decoded)
             return _extend(beams._replace(state=state), log_p, last), None
 
         beams = scan(self, advance, beams, steps == steps[-1])[0]
-        return Output(set_logits(beams.named[:, 0], beams.peaks[:, 0]))
+        return Output(set_logits(beams.decoded[:, 0], beams.peaks[:, 0]))
 
 
 def _extend(beams: _Beams, log_p: LogProbabilities, last: Bool[Array, ""]) -> _Beams:
-    """The best continuations, best first. An ended beam stays for free; a `last` step ends all."""
-    examples, width, end = beams.named.shape
+    """Extends the beams by their best next tokens, and sorts them with the best first.
+
+    A beam that has ended keeps its score. The `last` step ends every beam.
+    """
+    examples, width, end = beams.decoded.shape
     ended = beams.ended[..., None]
-    drugs = jnp.where(beams.named | ended | last, -jnp.inf, log_p[..., :end])
-    # No lesson is empty, yet the shortest sequence could win on its length alone.
-    ending = jnp.where(beams.named.any(axis=2, keepdims=True), log_p[..., end:], -jnp.inf)
+    drugs = jnp.where(beams.decoded | ended | last, -jnp.inf, log_p[..., :end])
+    # No training set is empty, yet the shortest sequence could win on its length alone.
+    ending = jnp.where(beams.decoded.any(axis=2, keepdims=True), log_p[..., end:], -jnp.inf)
     options = jnp.concatenate([drugs, jnp.where(ended, 0.0, ending)], axis=2)
     scores, best = jax.lax.top_k((beams.scores[..., None] + options).reshape(examples, -1), width)
     parents, tokens = jnp.divmod(best, end + 1)
-    state, named, peaks = jax.tree.map(
+    state, decoded, peaks = jax.tree.map(
         lambda leaf: jax.vmap(take_rows)(leaf, parents),
-        (beams.state, beams.named, jnp.maximum(beams.peaks, jnp.exp(drugs))),
+        (beams.state, beams.decoded, jnp.maximum(beams.peaks, jnp.exp(drugs))),
     )
-    named |= jax.nn.one_hot(tokens, end, dtype=bool)
-    return _Beams(state, tokens, named, tokens == end, scores, peaks)
+    decoded |= jax.nn.one_hot(tokens, end, dtype=bool)
+    return _Beams(state, tokens, decoded, tokens == end, scores, peaks)

@@ -1,4 +1,16 @@
-"""Sequences of visits, laid out for a scan."""
+"""Packs sequences of visits side by side, so that one scan runs a recurrent layer over them all.
+
+A scan reads a grid of steps × lanes, one step at a time. A lane is a column of the grid, and a slot
+is a cell. With a lane for each sequence, most slots would be padding, so short sequences share a
+lane, and the layer restarts where each begins. Sequences a, b and c, of lengths 4, 2 and 1, need
+two lanes:
+
+            lane 0  lane 1
+    step 0    a0      b0
+    step 1    a1      b1
+    step 2    a2      c0
+    step 3    a3   (padding)
+"""
 
 from typing import NamedTuple
 
@@ -14,12 +26,12 @@ _SHORT_HISTORY = 16
 
 
 class Lanes(NamedTuple):
-    """Sequences laid end to end in parallel lanes, so that a scan spends little on padding.
+    """A grid of slots in which sequences lie end to end.
 
     Attributes:
-        items: The row that each slot reads; 0 for padding.
-        sequences: The sequence in each slot; for padding, the `fill` given to `lay_lanes`.
-        places: How many slots of the same sequence came before.
+        items: The input row that each slot reads; 0 for padding.
+        sequences: The sequence that each slot belongs to; for padding, the `fill` of `lay_lanes`.
+        places: Each slot's position in its sequence, so 0 marks a start.
     """
 
     items: Int[np.ndarray, "steps lanes"]
@@ -28,13 +40,20 @@ class Lanes(NamedTuple):
 
 
 class Histories(NamedTuple):
-    """One sequence per patient, oldest visit first, and where each visit lies in it, flattened."""
+    """Each patient's visits as one sequence, oldest first.
+
+    Attributes:
+        lanes: The grid. Its items are the batch's visits.
+        slots: Each visit's index in the flattened grid.
+    """
 
     lanes: Lanes
     slots: Int[np.ndarray, " visits"]
 
 
 class Forward(Part):
+    """Adds `Histories` to a batch, for layers that read each history from its oldest visit on."""
+
     name, short = "forward", _SHORT_HISTORY
 
     def build(self, rows: UnpaddedBatch, budget: Budget) -> Histories:
@@ -50,7 +69,7 @@ class Forward(Part):
 
 
 class Backward(Part):
-    """One sequence per example, from its newest visit back to the patient's first."""
+    """Adds `Lanes` with a sequence for each example, from its newest visit back to the first."""
 
     name, short = "backward", _SHORT_HISTORY
 
@@ -78,9 +97,16 @@ def lay_lanes(
     slots: int,
     fill: int,
 ) -> Lanes:
-    """Packs sequence i, which reads rows `starts[i] + stride * (0..lengths[i] - 1)`.
+    """Packs sequences into lanes, longest first.
 
-    There are lanes for `slots` slots, or a multiple of that in the rare batch that needs it.
+    Args:
+        starts: The first input row of each sequence.
+        lengths: The length of each sequence, which is at most `steps`.
+        stride: 1 for sequences that read rows forwards, and -1 for backwards.
+        steps: The length of a lane.
+        slots: The total length to make lanes for. The rare batch that does not fit them gets a
+            multiple of that many lanes.
+        fill: The sequence number that marks padding.
     """
     lane, offset = _first_fit_decreasing(lengths, steps)
     lanes = -(-slots // steps) + 2  # Packing leaves gaps.
@@ -95,6 +121,7 @@ def lay_lanes(
 
 
 def _first_fit_decreasing(lengths: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Bin packing into lanes of `steps` slots. Returns each sequence's lane and first step."""
     lane, offset = np.zeros_like(lengths), np.zeros_like(lengths)
     used = np.zeros_like(lengths)
     for length in np.unique(lengths[lengths > 0])[::-1]:

@@ -1,4 +1,4 @@
-"""A row for each visit with its codes side by side, for attention and scans within a visit."""
+"""Lays out each visit's codes as one row of a grid, for attention and scans within a visit."""
 
 from typing import NamedTuple
 
@@ -13,10 +13,13 @@ from ehr_jax.task import Examples
 
 
 class PaddedCodes(NamedTuple):
-    """
+    """The entries of one kind's `CodeSets`, as a grid with a row for each visit.
+
     Attributes:
-        entries: Indices into the kind's `CodeSets`; for padding, their last, which is padding.
-        cells: Where each entry lies in the grid, flattened; 0 for padding.
+        entries: Each cell's index in the `CodeSets`. An empty cell points to the last entry, which
+            is always padding.
+        present: Whether each cell holds a code.
+        cells: Each entry's index in the flattened grid; 0 for padding.
     """
 
     entries: Int[np.ndarray, "visits codes"]
@@ -25,6 +28,8 @@ class PaddedCodes(NamedTuple):
 
 
 class CodePadding(Part):
+    """Adds `PaddedCodes` for each kind of code to a batch."""
+
     name = "padded_codes"
 
     def __init__(self, examples: Examples) -> None:

@@ -14,17 +14,23 @@ from ehr_jax.batching.packer import Budget, Packer, PatientIndices
 from ehr_jax.cohort.visits import ranges
 from ehr_jax.task import Examples
 
-_ROOM = {"diagnosis": 24, "procedure": 8, "medication": 24}
+# The slots per visit that standard shapes have for a kind's codes. Batches are correct with any
+# value: too few make batches hold fewer visits, and too many add padding.
+_DEFAULT_ROOM = 24
+_ROOM = {"procedure": 8}
 
 
 class VisitBatch(NamedTuple):
-    """Visits are numbered patient by patient, oldest first.
+    """The padded histories of some patients, and the examples to predict from them.
+
+    Visits are numbered patient by patient, oldest first. An example may see its newest visit and
+    the same patient's earlier ones.
 
     Attributes:
-        codes: For each kind that has a vocabulary.
-        positions: How many visits of the same patient came before; 0 for padding.
-        newest: Each example's newest visit; the last slot's for padding.
-        parts: What each `Part` built, by its name.
+        codes: The visits' codes, for each kind that has a vocabulary.
+        positions: How many visits of the same patient came before each visit; 0 for padding.
+        newest: Each example's newest visit. Padding points to the last visit slot.
+        parts: What each `Part` built, by the part's name.
     """
 
     codes: dict[str, CodeSets]
@@ -34,28 +40,33 @@ class VisitBatch(NamedTuple):
 
     @property
     def visits(self) -> int:
+        """The number of visit slots, padding included."""
         return len(self.positions)
 
     @property
     def ago(self) -> Int[Array, "examples visits"]:
-        """How many visits before an example's newest each visit is; -1 where it may not be seen."""
+        """How many visits before each example's newest each visit is, or -1 if it is hidden."""
         return self.ago_from(self.newest)
 
     @property
     def seen(self) -> Bool[Array, "examples visits"]:
+        """Whether each example may see each visit."""
         return self.ago >= 0
 
     def ago_from(self, rows: Int[Array | np.ndarray, " rows"]) -> Int[Array, "rows visits"]:
+        """Like `ago`, but counted back from the given visits, not from the examples' newest."""
         ago = rows[:, None] - jnp.arange(self.visits)[None, :]
         return jnp.where((ago >= 0) & (ago <= jnp.asarray(self.positions)[rows, None]), ago, -1)
 
 
 class UnpaddedBatch(NamedTuple):
-    """A batch before padding.
+    """A batch before padding, from which each `Part` builds its arrays.
 
     Attributes:
-        visits: Its rows in the examples' inputs.
-        newest: The places among them of the examples' newest visits.
+        visits: The row of each of the batch's visits in `Examples.inputs`.
+        positions: How many visits of the same patient came before each visit.
+        newest: Each example's newest visit, as an index into `visits`.
+        codes: For each kind, a matrix of the batch's visits × codes.
     """
 
     visits: Int[np.ndarray, " visits"]
@@ -65,13 +76,19 @@ class UnpaddedBatch(NamedTuple):
 
 
 class Part:
-    """More arrays for a `VisitBatch`.
+    """The base class for further arrays that a model wants in its `VisitBatch`.
+
+    A subclass sets `name` and defines `build`. If its arrays have a padded axis of their own, its
+    constructor also says how many slots each visit needs along it.
 
     Attributes:
-        short: Histories up to this long get batches of their own; 0 if length costs nothing.
-        needs: The slots that each visit takes along each new axis.
-        widths: Likewise, for axes that hold the greatest need, not the sum.
-        room: See `Packer`.
+        name: The key of its arrays in `VisitBatch.parts`.
+        short: Histories of up to this many visits are batched apart from longer ones. It is 0 if a
+            long history does not enlarge the part's arrays.
+        visits: The visits of all the examples.
+        needs: For each new axis, the slots that each visit takes.
+        widths: Like `needs`, for axes whose size is the greatest need in a batch, not the sum.
+        room: For each new axis, the slots per visit in `Packer.standard_plan`.
     """
 
     name: ClassVar[str]
@@ -84,10 +101,17 @@ class Part:
         self.room: dict[str, int] = {}
 
     def build(self, rows: UnpaddedBatch, budget: Budget) -> PyTree:
+        """Returns the part's arrays for one batch, padded to the sizes that the budget gives."""
         raise NotImplementedError
 
 
 class VisitBatcher:
+    """Makes `VisitBatch`es from examples, with the arrays of the given parts.
+
+    Attributes:
+        packer: Plans which patients go in each batch, and with what budget.
+    """
+
     def __init__(
         self, examples: Examples, batch_size: int, parts: Sequence[type[Part]] = ()
     ) -> None:
@@ -97,7 +121,7 @@ class VisitBatcher:
         needs = {kind: visits.sizes(kind) for kind in visits.kinds}
         needs |= {"visits": np.ones(len(visits), int), "examples": self._example >= 0}
         widths: dict[str, np.ndarray] = {}
-        room = dict(_ROOM)
+        room = {kind: _ROOM.get(kind, _DEFAULT_ROOM) for kind in visits.kinds}
         for part in self._parts:
             needs, widths, room = needs | part.needs, widths | part.widths, room | part.room
         self.packer = Packer(
@@ -111,6 +135,7 @@ class VisitBatcher:
     def batch(
         self, patients: PatientIndices, budget: Budget
     ) -> tuple[VisitBatch, Int[np.ndarray, " examples"]]:
+        """Returns these patients' batch, and the example in each slot of it; -1 for padding."""
         chosen = ranges(self._first[patients], self._visits.lengths[patients])
         matrices = {kind: self._visits.codes[kind][chosen] for kind in self._visits.kinds}
         newest = np.flatnonzero(self._example[chosen] >= 0)
@@ -129,4 +154,5 @@ class VisitBatcher:
 
 
 def batcher_with(*parts: type[Part]) -> Callable[[Examples, int], VisitBatcher]:
+    """Returns a `ModelSpec.batcher` whose batches also hold these parts."""
     return functools.partial(VisitBatcher, parts=parts)

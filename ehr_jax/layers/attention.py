@@ -16,7 +16,13 @@ QUERY_BLOCK = 256
 
 
 class Memory(NamedTuple):
-    """What is attended to, with the two copies that products read. It has no padding."""
+    """The rows that queries attend to. They serve as both keys and values, and have no padding.
+
+    Attributes:
+        rows: The rows themselves. The gradient flows to these alone.
+        values: A copy in the dtype that the matrix products take.
+        keys: The transpose of that copy.
+    """
 
     rows: Float[Array, "keys width"]
     values: Float[Array, "keys width"]
@@ -24,7 +30,10 @@ class Memory(NamedTuple):
 
 
 def prepare(rows: Float[Array, "keys width"], operand_dtype: DTypeLike = jnp.float32) -> Memory:
-    """`operand_dtype` is that of the products' inputs. Sums and the softmax stay float32."""
+    """Makes a `Memory` of the rows, which any number of calls to `attend` can share.
+
+    The matrix products take inputs of `operand_dtype`. Sums and the softmax stay float32.
+    """
     return Memory(rows, *_with_transpose(jax.lax.stop_gradient(rows), operand_dtype))
 
 
@@ -35,14 +44,15 @@ def attend(
     kernel: str = "blocked",
     block: int = QUERY_BLOCK,
 ) -> Float[Array, "queries width"]:
-    """softmax(queries · memoryᵀ) · memory, with no queries × keys matrix in either pass.
+    """Computes softmax(queries · memoryᵀ) · memory, without storing a queries × keys matrix.
 
     The memory serves as keys and values. That loses no generality for one head: the caller folds
     the key projection and the scale into the queries, and projects the result. A few queries
     then cost no projection of all the keys.
 
     Args:
-        queries: Already scaled. Rows are independent, so padding rows are harmless.
+        queries: The queries, already scaled. Rows are independent, so padding rows are harmless.
+        memory: The result of `prepare`.
         kernel: One of `kernels.KERNELS`.
         block: The most queries whose scores the blocked kernel holds at once.
     """

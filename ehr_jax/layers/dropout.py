@@ -1,6 +1,6 @@
-"""Dropout by a hash of each element's place, which XLA fuses into the arithmetic around it.
+"""Dropout whose mask is a hash of each element's index, which XLA fuses into nearby arithmetic.
 
-Drawing bits with `jax.random` was a large part of a CPU step, and of compiling it.
+Drawing the mask with `jax.random` takes a large part of a CPU step, and of compiling it.
 """
 
 import flax.linen as nn
@@ -14,8 +14,10 @@ _ROUNDS = (16, 0x85EBCA6B), (13, 0xC2B2AE35)
 _LEVELS = 2**24
 
 
-def dropout(values: Float[Array, "*shape"], rate: float | Array, *, key: PRNGKeyArray) -> Array:
-    """Zeroes elements at `rate`, and keeps the mean."""
+def dropout(
+    values: Float[Array, "*shape"], rate: float | Float[Array, ""], *, key: PRNGKeyArray
+) -> Float[Array, "*shape"]:
+    """Zeroes each element with probability `rate`, and scales up the others to keep the mean."""
     if not isinstance(rate, jax.Array) and rate == 0:
         return values
     draws = jnp.arange(values.size, dtype=jnp.uint32).reshape(values.shape)
@@ -27,8 +29,20 @@ def dropout(values: Float[Array, "*shape"], rate: float | Array, *, key: PRNGKey
     return jnp.where(kept, values / (1 - rate), 0.0)
 
 
-def drop(module: nn.Module, values: Float[Array, "*shape"], rate: float | Array) -> Array:
-    """Dropout while the module trains, which is when it has the `noise` stream."""
+def drop(
+    module: nn.Module, values: Float[Array, "*shape"], rate: float | Float[Array, ""]
+) -> Float[Array, "*shape"]:
+    """Applies dropout if the module is training, which is when it has the random stream `noise`.
+
+    >>> class Noisy(nn.Module):
+    ...     def __call__(self, values):
+    ...         return drop(self, values, 0.5)
+    >>> Noisy().apply({}, jnp.ones(4)).tolist()
+    [1.0, 1.0, 1.0, 1.0]
+    >>> dropped = Noisy().apply({}, jnp.ones(100), rngs={"noise": jax.random.key(0)})
+    >>> sorted(set(dropped.tolist()))
+    [0.0, 2.0]
+    """
     if not module.has_rng("noise"):
         return values
     return dropout(values, rate, key=module.make_rng("noise"))

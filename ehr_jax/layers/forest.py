@@ -1,4 +1,4 @@
-"""The logits of boosted trees that are held as arrays."""
+"""Evaluates gradient-boosted trees that are stored as arrays."""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,12 @@ DEPTH = 8
 
 
 def forest_logits(forest: PyTree, rows: Float[Array, "rows features"]) -> Float[Array, " rows"]:
-    """Each array is trees × nodes, with the root first. A leaf is both its own `children`."""
+    """Returns each row's logit, the sum of the leaves that it reaches in all the trees.
+
+    The forest's `features`, `thresholds` and `values` are trees × nodes, with the root first, and
+    `children` has a left and a right child for each node. A leaf is its own children, so every row
+    can descend `DEPTH` times.
+    """
     starts, flat = jnp.arange(len(rows)) * rows.shape[1], rows.ravel()
 
     def add_tree(total: Array, tree: PyTree) -> tuple[Array, None]:

@@ -19,7 +19,10 @@ def weighted_graph(
     receivers: Int[Array | np.ndarray, " edges"],
     weights: Float[Array, " edges"],
 ) -> jraph.GraphsTuple:
-    """A batch's disjoint graphs as one. Padding edges must join padding nodes only."""
+    """Builds one jraph graph from a batch's disjoint graphs, with a weight on each edge.
+
+    Padding edges must join padding nodes only.
+    """
     return jraph.GraphsTuple(
         nodes=nodes,
         edges=weights,
@@ -34,8 +37,9 @@ def weighted_graph(
 class GraphAttention(nn.Module):
     """Multi-head attention over incoming edges, with each edge's weight added to its logit.
 
-    A node hears itself only through an explicit self-loop; one with no edge gets zeros. The heads
-    are concatenated, and share the width as evenly as it allows: 64 is 22 + 21 + 21.
+    A node receives its own features only through an explicit self-loop, and a node with no incoming
+    edge gets zeros. The heads are concatenated, and share the width as evenly as they can: 64 is 22
+    + 21 + 21. The coefficients are sown as `attention`.
     """
 
     heads: int
@@ -60,7 +64,7 @@ class GraphAttention(nn.Module):
 
 
 class GraphConvolution(nn.Module):
-    """`GraphAttention` without the attention: the edge weights alone decide who is heard."""
+    """A graph layer without attention: a softmax of the edge weights alone weighs the messages."""
 
     @nn.compact
     def __call__(self, graph: jraph.GraphsTuple) -> Float[Array, "nodes width"]:
@@ -73,12 +77,15 @@ class GraphConvolution(nn.Module):
 def segment_softmax(
     logits: Float[Array, "rows *columns"], segments: Int[Array | np.ndarray, " rows"], count: int
 ) -> Float[Array, "rows *columns"]:
-    """Rows of segment `count` are padding, and get a softmax of their own."""
+    """Takes a softmax over the rows of each of `count` segments.
+
+    Rows whose segment is `count` are padding, and get a softmax of their own.
+    """
     return jraph.segment_softmax(logits, segments, count + 1)
 
 
 def head_features(heads: int, width: int) -> Float[np.ndarray, "heads width"]:
-    """1 where a feature belongs to a head."""
+    """Returns a matrix that is 1 where a feature belongs to a head, and 0 elsewhere."""
     return np.eye(heads, dtype=np.float32)[:, np.arange(width) * heads // width]
 
 
@@ -89,7 +96,10 @@ def weighted_sum(
     senders: Int[Array, " edges"],
     receivers: Int[Array, " edges"],
 ) -> Float[Array, "nodes width"]:
-    """Its gradient gathers again, which is quicker than keeping a vector for every edge."""
+    """Sums each node's incoming messages, which are senders' features times attention by head.
+
+    The custom gradient gathers the features again, which is quicker than storing every message.
+    """
     heads = head_features(attention.shape[1], features.shape[1])
     weights = sum(attention[:, head, None] * owned[None] for head, owned in enumerate(heads))
     return jraph.segment_sum(weights * take_rows(features, senders), receivers, len(features))

@@ -8,11 +8,18 @@ from jaxtyping import Array, Float
 
 
 class GRUStep(NamedTuple):
-    """The new state, and the parts that its gradient needs."""
+    """A GRU's new state, and the intermediate values that its gradient needs.
+
+    Attributes:
+        state: The new state.
+        gates: The reset gate, followed by the update gate.
+        hidden_term: The old state's term in the candidate, before the reset gate scales it.
+        candidate: The candidate state.
+    """
 
     state: Float[Array, "*rows width"]
     gates: Float[Array, "*rows 2*width"]
-    recalled: Float[Array, "*rows width"]
+    hidden_term: Float[Array, "*rows width"]
     candidate: Float[Array, "*rows width"]
 
 
@@ -20,19 +27,26 @@ def gru_step(
     state: Float[Array, "*rows width"],
     from_input: Float[Array, "*rows 3*width"],
     from_state: Float[Array, "*rows 3*width"],
-    recall_bias: Float[Array, "*#rows width"] | float = 0.0,
+    hidden_bias: Float[Array, "*#rows width"] | float = 0.0,
 ) -> GRUStep:
-    """Each projection holds the terms of the reset gate, the update gate and the candidate."""
+    """Takes one GRU step, given linear projections of the input and of the state.
+
+    Each projection holds the terms of the reset gate, the update gate and the candidate, in that
+    order. `hidden_bias` is added to the state's term of the candidate.
+    """
     width = state.shape[-1]
     gates = nn.sigmoid(from_input[..., :-width] + from_state[..., :-width])
     reset, update = gates[..., :width], gates[..., width:]
-    recalled = from_state[..., -width:] + recall_bias
-    candidate = jnp.tanh(from_input[..., -width:] + reset * recalled)
-    return GRUStep(candidate + update * (state - candidate), gates, recalled, candidate)
+    hidden_term = from_state[..., -width:] + hidden_bias
+    candidate = jnp.tanh(from_input[..., -width:] + reset * hidden_term)
+    return GRUStep(candidate + update * (state - candidate), gates, hidden_term, candidate)
 
 
 class GRUCell(nn.Module):
-    """Flax's cell in two matrix products, not six, for inputs that depend on the state."""
+    """A GRU cell that takes two matrix products, where Flax's takes six.
+
+    Use it when each input depends on the previous state. Otherwise `LaneGRU` is quicker.
+    """
 
     @nn.compact
     def __call__(

@@ -1,4 +1,4 @@
-"""What layers and the trainer agree on about devices: the axis of rows, and the precision."""
+"""What layers and the trainer share about devices: the data axis, and the precision of products."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ DATA = "data"  # The mesh axis over which rows are spread.
 
 
 def in_float32(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """The function with float32 products.
+    """Wraps a function so that its matrix products have full float32 precision.
 
     By default a TPU multiplies float32 as bfloat16, and a recent GPU as TensorFloat-32.
     """
@@ -22,5 +22,5 @@ def in_float32(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
 
 
 def jit(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """`jax.jit`, with float32 products on every device."""
+    """Compiles a function as `jax.jit` does, with full float32 products on every device."""
     return jax.jit(in_float32(function))

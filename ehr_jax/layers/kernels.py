@@ -15,7 +15,7 @@ _SPLASH_LANES = 128
 
 
 def fastest_operand_dtype() -> str:
-    """bfloat16 where the hardware multiplies it natively; emulating it is slower than float32."""
+    """Returns `bfloat16` if the hardware multiplies it natively, and otherwise `float32`."""
     if jax.default_backend() != "cpu":
         return "bfloat16"
     cpu = Path("/proc/cpuinfo")
@@ -23,6 +23,7 @@ def fastest_operand_dtype() -> str:
 
 
 def fastest_kernel(width: int, operand_dtype: str) -> str:
+    """Returns the quickest of `KERNELS` that this hardware has for the given width and dtype."""
     device = jax.local_devices()[0]
     if device.platform == "tpu":
         return "splash"
@@ -36,6 +37,8 @@ def fastest_kernel(width: int, operand_dtype: str) -> str:
 def cudnn(
     queries: Float[Array, "queries width"], memory: Float[Array, "keys width"]
 ) -> Float[Array, "queries width"]:
+    """Computes softmax(queries · memoryᵀ) · memory with cuDNN's flash attention, on a GPU."""
+
     def one_head(rows: Array) -> Array:
         # JAX refuses a gradient at odd lengths, even with no bias or mask.
         return jnp.pad(rows, ((0, len(rows) % 2), (0, 0)))[None, :, None]
@@ -52,7 +55,10 @@ def cudnn(
 def splash(
     queries: Float[Array, "queries width"], memory: Float[Array, "keys width"]
 ) -> Float[Array, "queries width"]:
-    """Off a TPU it is interpreted, which serves to test it."""
+    """Computes softmax(queries · memoryᵀ) · memory with Pallas's splash attention, for TPUs.
+
+    On other devices the kernel is interpreted, which is slow but lets tests run it.
+    """
 
     def padded(rows: Array) -> Array:
         extra = -len(rows) % _SPLASH_BLOCK, -rows.shape[1] % _SPLASH_LANES

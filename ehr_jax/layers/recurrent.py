@@ -14,7 +14,10 @@ States = Float[Array, "steps streams lanes width"]
 
 
 class LaneGRU(nn.Module):
-    """Independent GRUs, one per stream, in one scan."""
+    """Runs several independent GRUs over the same lanes, in one scan.
+
+    Each GRU is a stream with inputs and parameters of its own, usually for one kind of code.
+    """
 
     width: int
 
@@ -25,9 +28,13 @@ class LaneGRU(nn.Module):
         items: Int[Array | np.ndarray, "steps lanes"],
         restarts: Bool[Array | np.ndarray, "steps #streams lanes"],
     ) -> States:
-        """The state after each slot, which reads row `items`, from zero where it `restarts`.
+        """Returns the state after each slot.
 
-        Every lane must restart at its first step.
+        Args:
+            rows: Each stream's input vectors.
+            items: The row that each slot reads.
+            restarts: Whether the state is reset to zero before each slot. Every lane must restart
+                at its first step.
         """
         streams, _, inputs = rows.shape
         bound = self.width**-0.5
@@ -51,7 +58,10 @@ class LaneGRU(nn.Module):
 
 
 class HistoryGRU(nn.Module):
-    """Each stream's state after each visit of a history. It needs the batch's `Forward` part."""
+    """Runs a GRU for each stream along every history, and returns the states after each visit.
+
+    It needs the batch's `Forward` part.
+    """
 
     width: int
 
@@ -67,12 +77,14 @@ class HistoryGRU(nn.Module):
 def by_visit(
     slots: Float[Array, "steps lanes *row"], batch: VisitBatch
 ) -> Float[Array, "visits *row"]:
+    """Reorders values from the slots of the batch's `Forward` lanes to one row for each visit."""
     return take_rows(slots.reshape(-1, *slots.shape[2:]), batch.parts["forward"].slots)
 
 
 def read_slots(
     rows: Float[Array, "streams rows width"], items: Int[Array | np.ndarray, "*steps lanes"]
 ) -> Float[Array, "*steps streams lanes width"]:
+    """Gathers, for every stream, the row that each slot reads."""
     return take_rows(rows.reshape(-1, rows.shape[2]), _flat_rows(rows, items))
 
 
@@ -84,7 +96,10 @@ def _flat_rows(rows: Array, items: Array | np.ndarray) -> Int[Array, "*steps str
 
 @jax.custom_vjp
 def _recur(kernel: Array, bias: Array, projected: Array, items: Array, kept: Array) -> States:
-    """With its own gradient, which stores and copies far less than autodiff's."""
+    """The GRUs' scan. Its custom gradient stores and copies far less than autodiff's.
+
+    `kept` is 0 where a sequence starts, and 1 where the state carries over.
+    """
     return _forward(kernel, bias, projected, items, kept)[0]
 
 
@@ -111,13 +126,13 @@ def _backward(saved: tuple, d_states: States) -> tuple:
 
     def step(totals: tuple, slot: tuple) -> tuple[tuple, None]:
         d_state, d_kernel, d_bias, d_rows = totals
-        index, d_output, (gates, recalled, candidate), item, keep = slot
+        index, d_output, (gates, hidden_term, candidate), item, keep = slot
         before = steps.state[index - 1] * keep  # Every lane restarts at index 0.
         reset, update = gates[..., :width], gates[..., width:]
         d_state += d_output
         # Each of these is with respect to the input of its sigmoid or tanh.
         d_candidate = d_state * (1 - update) * (1 - candidate**2)
-        d_reset = d_candidate * recalled * reset * (1 - reset)
+        d_reset = d_candidate * hidden_term * reset * (1 - reset)
         d_update = d_state * (before - candidate) * update * (1 - update)
         d_from_state = jnp.concatenate([d_reset, d_update, d_candidate * reset], axis=-1)
         d_from_input = jnp.concatenate([d_reset, d_update, d_candidate], axis=-1)

@@ -9,7 +9,10 @@ from jaxtyping import PyTree
 def scan(
     module: nn.Module, step: Callable[..., tuple[PyTree, PyTree]], carry: PyTree, inputs: PyTree
 ) -> tuple[PyTree, PyTree]:
-    """`jax.lax.scan` of `step(module, carry, input)`, which may call the module's layers."""
+    """Runs `jax.lax.scan` on `step(module, carry, input)`, which may call the module's layers.
+
+    All steps share the parameters, and each draws its own dropout mask.
+    """
     lifted = nn.scan(
         step,
         variable_broadcast="params",

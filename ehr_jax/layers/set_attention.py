@@ -14,23 +14,24 @@ Mask = Bool[Array | np.ndarray, "*#sets #queries #keys"]
 
 
 class Projected(NamedTuple):
-    """Keys and values, ready for any number of queries."""
+    """Keys and values after their linear maps, split by head."""
 
     keys: Float[Array, "*sets heads keys features"]
     values: Float[Array, "*sets heads keys features"]
 
 
 class SetAttention(nn.Module):
-    """Scaled dot-product attention. It sows its weights as `attention`.
+    """Multi-head scaled dot-product attention. It sows its weights as `attention`.
 
-    A mask has as many axes as the queries, and is true where a query may hear a key. A query that
-    may hear none gets zeros, before the output map.
+    A mask has as many axes as the queries, and is true where a query may attend to a key. A query
+    that may attend to none gets zeros, before the output map.
 
     Attributes:
-        width: Of the result. The heads divide it.
-        bias: Whether the linear maps have one.
-        output: Whether a linear map follows the joined heads.
-        dropout: On the weights.
+        width: The width of the result, which `heads` must divide.
+        heads: The number of heads.
+        bias: Whether the linear maps have a bias.
+        output: Whether a linear map follows the concatenated heads.
+        dropout: The dropout rate on the attention weights.
     """
 
     width: int
@@ -54,7 +55,7 @@ class SetAttention(nn.Module):
         return self.attend(queries, self.project(keys), mask)
 
     def project(self, keys: Float[Array, "*sets keys key_inputs"]) -> Projected:
-        """For a decoder, which asks the same keys at every step."""
+        """Computes keys and values once, for a decoder that attends to them at every step."""
         return Projected(self._by_head(self.key(keys)), self._by_head(self.value(keys)))
 
     def attend(
@@ -63,15 +64,16 @@ class SetAttention(nn.Module):
         projected: Projected,
         mask: Mask | None = None,
     ) -> Float[Array, "*sets queries width"]:
-        asked = self._by_head(self.query(queries))
-        logits = asked @ projected.keys.mT * asked.shape[-1] ** -0.5
+        """Attends to keys and values that `project` has computed."""
+        by_head = self._by_head(self.query(queries))
+        logits = by_head @ projected.keys.mT * by_head.shape[-1] ** -0.5
         if mask is None:
             weights = nn.softmax(logits)
         else:
             weights = masked_softmax(logits, jnp.expand_dims(mask, -3))
         self.sow("intermediates", "attention", weights)
-        heard = (drop(self, weights, self.dropout) @ projected.values).swapaxes(-2, -3)
-        joined = heard.reshape(*heard.shape[:-2], self.width)
+        attended = (drop(self, weights, self.dropout) @ projected.values).swapaxes(-2, -3)
+        joined = attended.reshape(*attended.shape[:-2], self.width)
         return self.out(joined) if self.output else joined
 
     def _by_head(

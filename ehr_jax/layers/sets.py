@@ -1,4 +1,4 @@
-"""From a visit's set of codes to one vector."""
+"""Embeds the codes in `CodeSets`, and reduces each visit's codes to one vector."""
 
 import flax.linen as nn
 import jax
@@ -15,7 +15,14 @@ PerVisit = Float[Array, "visits width"]
 
 
 class CodeEmbedding(nn.Module):
-    """A vector for each entry of a `CodeSets`. `dropout` acts on each."""
+    """Looks up a learned vector for each entry of a `CodeSets`.
+
+    Attributes:
+        codes: The size of the vocabulary.
+        width: The width of a vector.
+        std: The standard deviation of the initial vectors.
+        dropout: The dropout rate on the vectors that are looked up.
+    """
 
     codes: int
     width: int
@@ -28,11 +35,15 @@ class CodeEmbedding(nn.Module):
         return drop(self, take_rows(table, sets.codes), self.dropout)
 
 
-def set_sum(entries: Entries, sets: CodeSets, visits: int) -> PerVisit:
+def set_sum(
+    entries: Float[Array, "entries *row"], sets: CodeSets, visits: int
+) -> Float[Array, "visits *row"]:
+    """Sums the vectors of each visit's entries. Padding entries are left out."""
     return jax.ops.segment_sum(entries, sets.visits, visits, indices_are_sorted=True)
 
 
 def set_mean(entries: Entries, sets: CodeSets, visits: int) -> PerVisit:
+    """Averages the vectors of each visit's entries. A visit with none gets zeros."""
     sizes = set_sum(jnp.ones_like(entries[:, :1]), sets, visits)
     return set_sum(entries, sets, visits) / jnp.maximum(sizes, 1)
 
@@ -40,8 +51,10 @@ def set_mean(entries: Entries, sets: CodeSets, visits: int) -> PerVisit:
 def pool_sets(
     entries: Entries, salience: Float[Array, " entries"], sets: CodeSets, visits: int
 ) -> PerVisit:
+    """Pools each visit's entries, weighted by a softmax of their `salience` logits."""
     return set_sum(segment_softmax(salience, sets.visits, visits)[:, None] * entries, sets, visits)
 
 
 def multi_hot(sets: CodeSets, visits: int, codes: int) -> Float[Array, "visits codes"]:
+    """Returns a visits × codes matrix that is 1 where a visit has a code, and 0 elsewhere."""
     return jnp.zeros((visits, codes)).at[sets.visits, sets.codes].set(1.0, mode="drop")

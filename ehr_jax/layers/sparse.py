@@ -5,7 +5,7 @@ from typing import TypedDict
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 from scipy import sparse
 
 from ehr_jax.cohort.visits import ranges
@@ -15,19 +15,31 @@ _CHUNK = 8
 
 
 class ChunkedRows(TypedDict):
-    """A matrix's rows, cut into chunks. Padding points one past the last column."""
+    """A sparse 0/1 matrix, whose rows' column indices are cut into chunks of equal length.
+
+    Attributes:
+        columns: The column indices in each chunk. Padding points one past the last column.
+        rows: The row that each chunk belongs to.
+        sizes: The number of entries in each row.
+    """
 
     columns: Int[Array, "chunk chunks"]
     rows: Int[Array, " chunks"]
     sizes: Float[Array, "rows 1"]
 
 
-def take_rows(table: Float[Array, "rows *row"], rows: Int[Array | np.ndarray, "*shape"]) -> Array:
-    """`table[rows]` for rows known to be in range, without the checks that slow a fused loop."""
+def take_rows(
+    table: Shaped[Array | np.ndarray, "rows *row"], rows: Int[Array | np.ndarray, "*shape"]
+) -> Array:
+    """Returns `table[rows]` without bounds checks, which slow a fused loop.
+
+    The rows must be in range, and not negative.
+    """
     return jnp.asarray(table).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def chunk_rows(matrix: sparse.csr_array) -> dict[str, np.ndarray]:
+    """Converts a SciPy matrix to the arrays of `ChunkedRows`. Every stored entry counts as 1."""
     sizes = np.diff(matrix.indptr)
     chunks = -(-sizes // _CHUNK)
     chunks[0] += not chunks.any()  # A checkpoint cannot hold an empty array.
@@ -44,7 +56,7 @@ def chunk_rows(matrix: sparse.csr_array) -> dict[str, np.ndarray]:
 def sparse_product(
     matrix: ChunkedRows, transpose: ChunkedRows, table: Float[Array, "columns width"]
 ) -> Float[Array, "rows width"]:
-    """`matrix @ table`. The transpose lets the gradient be a gather too."""
+    """Computes `matrix @ table`. Given the matrix's transpose, the gradient is a gather too."""
     padded = jnp.pad(table, ((0, 1), (0, 0)))
     sums = sum(take_rows(padded, columns) for columns in matrix["columns"])
     return jax.ops.segment_sum(sums, matrix["rows"], len(matrix["sizes"]), indices_are_sorted=True)

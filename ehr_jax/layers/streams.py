@@ -1,4 +1,4 @@
-"""The two ends of a model that encodes each kind of code in a stream of its own."""
+"""The first and last layers of models that encode each kind of code in a separate stream."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ from ehr_jax.task import Examples
 
 
 class VisitSums(nn.Module):
-    """The sum of each visit's embeddings, for each kind in alphabetical order."""
+    """Embeds codes and sums them by visit, for each kind of code in alphabetical order."""
 
     sizes: Mapping[str, int]
     width: int
@@ -30,7 +30,10 @@ class VisitSums(nn.Module):
 
 
 class LabelHead(nn.Module):
-    """An affine map whose bias starts at the log-odds, so no steps go to learning them."""
+    """The output layer: an affine map whose bias starts at the labels' training log-odds.
+
+    Training then spends no steps on learning how common each label is.
+    """
 
     @nn.compact
     def __call__(
@@ -42,5 +45,5 @@ class LabelHead(nn.Module):
 
 
 def label_priors(training: Examples, *unused: object) -> dict[str, Float[np.ndarray, " labels"]]:
-    """What `LabelHead` needs."""
+    """Returns the labels' training log-odds, as the priors that `LabelHead` needs."""
     return {"log_odds": training.log_odds}

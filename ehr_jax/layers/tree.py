@@ -1,4 +1,4 @@
-"""Embeddings that related codes share."""
+"""Embeddings that related codes share through their ancestors in the ICD or ATC tree."""
 
 import flax.linen as nn
 from jaxtyping import Array, Float, PyTree
@@ -7,17 +7,18 @@ from ehr_jax.layers.sparse import take_rows
 
 
 class TreeEmbedding(nn.Module):
-    """Each code's vector is its own plus its ancestors'. Also returns their squared norm.
-
-    Penalising that norm pulls a rare code towards its relatives.
-    """
+    """Embeds each code as its own vector plus, if `shared`, the vectors of its ancestors."""
 
     width: int
     shared: bool = True
 
     @nn.compact
     def __call__(self, tree: PyTree) -> tuple[Float[Array, "codes width"], Float[Array, ""]]:
-        """`tree` is from `ehr_jax.terminology.tree.ancestors`."""
+        """Returns the codes' embeddings, and the squared norm of all the nodes' vectors.
+
+        Penalising that norm pulls a rare code towards its relatives. `tree` is the result of
+        `ehr_jax.terminology.tree.ancestors`.
+        """
         levels = tree["paths"].T if self.shared else tree["paths"].T[-1:]
         nodes = self.param(
             "nodes", nn.initializers.normal(0.05), (len(tree["parents"]), self.width)

@@ -1,7 +1,7 @@
-"""What `shgt_plus` and `csrec_plus` share: a small network with a gate that copies own codes.
+"""The network of `shgt_plus` and `csrec_plus`, with a gate that copies codes from the history.
 
-Weights on details that a source may lack start at zero. If training never sees the detail they
-stay there, so a new patient who has it is not scored by untrained weights.
+Weights on features that a source may lack, such as age, start at zero. If training never sees the
+feature they stay there, so a new patient who has it is not scored by untrained weights.
 """
 
 import dataclasses
@@ -46,10 +46,16 @@ _ZeroDense = functools.partial(nn.Dense, use_bias=False, kernel_init=nn.initiali
 
 @dataclasses.dataclass(frozen=True)
 class PlusConfig:
-    """
+    """The settings that both plus models have.
+
     Attributes:
+        width: The width of the embeddings. The hidden layer has twice that.
+        dropout: The dropout rate on the hidden layer.
         code_dropout: The chance that training leaves a whole code out of a visit's vector.
-        shrinking: The L2 penalty on embeddings.
+        shrinking: The weight of the L2 penalty on embeddings.
+        copying: Whether to use the copy gate.
+        ancestors: Whether a code's embedding includes those of its ancestors.
+        ranks: Whether to read the order in which a visit lists its diagnoses.
         traits: Whether to read age, sex and times.
     """
 
@@ -69,16 +75,19 @@ class PlusConfig:
 
 
 def priors(training: Examples, *unused: object) -> PyTree:
+    """Returns the code tree of each kind of input, and the labels' training log-odds."""
     visits = training.inputs
     trees = {kind: ancestors(visits.vocabularies[kind], kind) for kind in visits.kinds}
     return {"trees": trees, "log_odds": training.log_odds}
 
 
 class Context(NamedTuple):
-    """
+    """The part of the network's work that does not depend on the batch.
+
     Attributes:
-        tables: The embeddings of each kind of input, and of labels for `output` and for `gate`.
-        norm: Their squared norm.
+        tables: The embeddings of each kind of input, and of the labels for `output` and `gate`.
+        norm: The squared norm of the embeddings' parameters.
+        priors: The result of `priors`.
     """
 
     tables: dict[str, Float[Array, "codes width"]]
@@ -87,6 +96,8 @@ class Context(NamedTuple):
 
 
 class Tables(nn.Module):
+    """Builds every embedding table from its code tree."""
+
     config: PlusConfig
     label_kind: str
 
@@ -105,7 +116,7 @@ class Tables(nn.Module):
 
 
 class VisitEncoder(nn.Module):
-    """The sum of each kind's codes over the root of their number."""
+    """Sums a visit's embeddings of each kind, and divides by the square root of their number."""
 
     config: PlusConfig
 
@@ -123,7 +134,10 @@ class VisitEncoder(nn.Module):
 
 
 class CopyGate(nn.Module):
-    """A bonus for each label in the history, from the label, its recurrence and the patient."""
+    """Computes a bonus for the logit of each label that is already in an example's history.
+
+    The bonus depends on the label, on how it has recurred, and on the patient.
+    """
 
     config: PlusConfig
 
@@ -151,7 +165,10 @@ class CopyGate(nn.Module):
 
 
 class Head(nn.Module):
-    """What a history adds to each label's log-odds."""
+    """Computes what an example's history adds to each label's training log-odds.
+
+    It reads the newest visit, and a mean of all visits whose weights decay at a learned rate.
+    """
 
     config: PlusConfig
 
@@ -178,6 +195,8 @@ class Head(nn.Module):
 
 
 class Plus(Model):
+    """The plus network. A logit is the label's training log-odds plus the output of `Head`."""
+
     config: PlusConfig
 
     def setup(self) -> None:

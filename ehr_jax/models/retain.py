@@ -25,10 +25,12 @@ from ehr_jax.task import Task
 
 @dataclasses.dataclass(frozen=True)
 class RetainConfig:
-    """
+    """RETAIN's settings.
+
     Attributes:
-        dropout: On each visit's vector.
-        embedding_std: Of the embeddings at the start.
+        width: The width of the embeddings and of the GRUs.
+        dropout: The dropout rate on each visit's vector.
+        embedding_std: The standard deviation of the initial embeddings.
     """
 
     width: int = 128
@@ -42,7 +44,10 @@ class RetainConfig:
 
 
 class ReverseAttention(nn.Module):
-    """Σ α_t β_t ⊙ x_t over each example's visits, for one kind of code."""
+    """Computes Σ α_t β_t ⊙ x_t over each example's visits x_t, for one kind of code.
+
+    One GRU gives each visit its scalar weight α, and another its vector of weights β.
+    """
 
     @nn.compact
     def __call__(
@@ -60,6 +65,8 @@ class ReverseAttention(nn.Module):
 
 
 class Retain(Model):
+    """RETAIN, with separate attention for each kind of code and one output layer over them all."""
+
     config: RetainConfig
 
     @nn.compact
@@ -76,7 +83,7 @@ class Retain(Model):
 
 
 def spec(task: Task, preset: Settings) -> ModelSpec:
-    """RETAIN for a task, with that task's departures from the default settings."""
+    """Returns RETAIN's spec for a task. `preset` has the task's departures from the defaults."""
     return ModelSpec(
         name="retain",
         task=task,

@@ -1,1 +1,1 @@
-"""The models that the paper compares with."""
+"""The diagnosis models that SHGT's paper compares with."""

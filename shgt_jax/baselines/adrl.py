@@ -1,4 +1,4 @@
-"""ADRL: each code has a global view from a graph, kept near a perturbed one, and a local view.
+"""ADRL: a code has a global view from a graph of diagnoses, and a local view from its visit.
 
 From "Enhancing Diagnosis Prediction with Adaptive Disease Representation Learning".
 """
@@ -36,16 +36,18 @@ _GLOROT = nn.initializers.glorot_uniform()
 
 @dataclasses.dataclass(frozen=True)
 class ADRLConfig:
-    """
+    """ADRL's settings.
+
     Attributes:
-        width: Of a code in each view, and the rank of the learned graph.
-        state_width: Of the GRU.
-        layers: Of the graph. Each reads the embeddings, so this weighs neighbours against a code.
+        width: The width of a code in each view, and the rank of the learned graph.
+        state_width: The width of the GRU.
+        layers: The number of graph layers. Each reads the embeddings, so this is the weight of a
+            code's neighbours against the code itself.
         perturbation: The learned graph's weight in the second global view.
-        contrast_weight: Of the contrastive loss.
-        temperature: Likewise.
-        attention_dropout: On the weights of the attention within a visit.
-        dropout: On the history's vector.
+        contrast_weight: The weight of the contrastive loss.
+        temperature: The temperature of the contrastive loss.
+        attention_dropout: The dropout rate on the weights of the attention within a visit.
+        dropout: The dropout rate on the history's vector.
     """
 
     width: int = 128
@@ -64,11 +66,18 @@ class ADRLConfig:
         require_fraction(self, "attention_dropout", "dropout")
 
 
-def count_graph(training: Examples, *unused: object) -> PyTree:
+def count_graph(training: Examples, knowledge: object, config: object) -> PyTree:
+    """Returns ADRL's priors: the labels' log-odds, and their pruned co-occurrence counts."""
     return label_priors(training) | {"graph": pruned(training_counts(training))}
 
 
 class GlobalViews(nn.Module):
+    """Computes two global views of every code by propagating embeddings over graphs.
+
+    `global` uses the co-occurrence graph, and `perturbed` adds a learned graph of low rank to it.
+    The embeddings themselves are returned as `table`.
+    """
+
     config: ADRLConfig
 
     @nn.compact
@@ -80,16 +89,16 @@ class GlobalViews(nn.Module):
         )
         norm = nn.LayerNorm(name="norm")
 
-        def view(heard: Codes) -> Codes:
-            return norm((table + config.layers * heard) / (config.layers + 1))
+        def view(messages: Codes) -> Codes:
+            return norm((table + config.layers * messages) / (config.layers + 1))
 
-        heard, learned = graph @ table, (graph @ left) @ ((graph @ right).T @ table)
-        perturbed = view(heard + config.perturbation * learned)
-        return {"table": table, "global": view(heard), "perturbed": perturbed}
+        messages, learned = graph @ table, (graph @ left) @ ((graph @ right).T @ table)
+        perturbed = view(messages + config.perturbation * learned)
+        return {"table": table, "global": view(messages), "perturbed": perturbed}
 
 
-def contrast(perturbed: Codes, plain: Codes, temperature: float) -> Float[Array, " codes"]:
-    """InfoNCE: how badly each code's perturbed view picks out its plain one."""
+def contrastive_loss(perturbed: Codes, plain: Codes, temperature: float) -> Float[Array, " codes"]:
+    """Returns each code's InfoNCE loss for matching its perturbed view to its plain one."""
     perturbed, plain = (
         view * jax.lax.rsqrt((view**2).sum(axis=1, keepdims=True) + _TINY)
         for view in (perturbed, plain)
@@ -99,7 +108,10 @@ def contrast(perturbed: Codes, plain: Codes, temperature: float) -> Float[Array,
 
 
 class VisitEncoder(nn.Module):
-    """Pools each code's local view, from attention within the visit, beside its global one."""
+    """Encodes a visit by attention pooling of its codes' local and global views.
+
+    The local view comes from self-attention among the visit's codes.
+    """
 
     config: ADRLConfig
 
@@ -110,14 +122,16 @@ class VisitEncoder(nn.Module):
         attend = SetAttention(width, bias=False, output=False, dropout=rate, name="attend")
         own = take_rows(context["table"], sets.codes)
         laid_out = take_rows(own, grid.entries)
-        heard = attend(laid_out, laid_out, grid.present[:, None, :]).reshape(-1, width)
-        local = nn.LayerNorm(name="norm")(own + take_rows(heard, grid.cells))
+        attended = attend(laid_out, laid_out, grid.present[:, None, :]).reshape(-1, width)
+        local = nn.LayerNorm(name="norm")(own + take_rows(attended, grid.cells))
         codes = jnp.hstack([local, take_rows(context["global"], sets.codes)])
         salience = Salience(_SALIENCE_WIDTH, name="salience")(codes)
         return pool_sets(codes, salience, sets, batch.visits)
 
 
 class ADRL(Model):
+    """The whole model, which predicts from the newest visit and a GRU's summary of the history."""
+
     config: ADRLConfig
 
     def setup(self) -> None:
@@ -136,7 +150,7 @@ class ADRL(Model):
 
     def loss(self, priors: PyTree, batch: VisitBatch, lesson: Lesson) -> Loss:
         context, sets = self.context(priors), batch.codes["diagnosis"]
-        by_code = contrast(context["perturbed"], context["global"], self.config.temperature)
+        by_code = contrastive_loss(context["perturbed"], context["global"], self.config.temperature)
         by_visit = set_sum(take_rows(by_code, sets.codes), sets, batch.visits)
         by_patient = jnp.where(batch.seen, by_visit[None, :], 0.0).sum(axis=1)
         errors = cross_entropy(self.predict(context, batch).logits, lesson.truth)

@@ -34,12 +34,13 @@ _MOST_PATIENTS = 20_000  # Every step encodes them all, so more would make an ep
 
 @dataclasses.dataclass(frozen=True)
 class CGLConfig:
-    """
+    """CGL's settings.
+
     Attributes:
-        width: Of a code, shared among the tree's levels. The hidden graph layer has half.
-        patient_width: Of a training patient. The hidden graph layer has twice that.
-        state_width: Of the GRU.
-        dropout: On the history's vector.
+        width: A code's width, split among the tree's levels. The hidden graph layer has half.
+        patient_width: A training patient's width. The hidden graph layer has twice that.
+        state_width: The width of the GRU.
+        dropout: The dropout rate on the history's vector.
     """
 
     width: int = 128
@@ -53,8 +54,12 @@ class CGLConfig:
         require_fraction(self, "dropout")
 
 
-def collaborative_graphs(training: Examples, *unused: object) -> PyTree:
-    """`kinship` is 0 for codes that never meet, and else 1 + the tree levels that they share."""
+def collaborative_graphs(training: Examples, knowledge: object, config: object) -> PyTree:
+    """Returns CGL's priors: the patient-code graph, the ontology graph and the labels' log-odds.
+
+    The ontology graph, `kinship`, is 0 for two codes that never share a visit. Otherwise it is 1
+    plus the number of levels of the ICD tree that they share.
+    """
     history, tree = training.inputs, ancestors(training.labels, "diagnosis")
     visits = history.codes["diagnosis"].astype(bool).astype(np.float32)
     ever = (selector(history.patient, len(history.lengths)).T @ visits).tocsr()
@@ -70,7 +75,7 @@ def collaborative_graphs(training: Examples, *unused: object) -> PyTree:
 
 
 class Transform(nn.Module):
-    """ReLU(BatchNorm(Dense(x))). The batch is always all nodes, so it keeps no statistics."""
+    """Computes ReLU(BatchNorm(Dense(x))). It always sees all nodes, so it keeps no running mean."""
 
     width: int
 
@@ -87,6 +92,8 @@ def _neighbour_mean(
 
 
 class CodeGraph(nn.Module):
+    """Embeds the codes by two rounds of message passing from patients and from related codes."""
+
     config: CGLConfig
 
     @nn.compact
@@ -98,17 +105,17 @@ class CodeGraph(nn.Module):
         codes = take_rows(nodes, tree["paths"]).reshape(-1, width)
         links, totals = self._ontology_weights(priors["kinship"])
 
-        def collaborate(layer: int, codes: Array, patients: Array, outputs: int) -> Array:
+        def propagate(layer: int, codes: Array, patients: Array, outputs: int) -> Array:
             # The mean comes before the affine map, since there are more patients than codes.
-            lift = nn.Dense(codes.shape[1], kernel_init=_GLOROT, name=f"to_codes_{layer}")
-            heard = lift(_neighbour_mean(by_code, by_patient, patients))
-            heard = jnp.where(by_code["sizes"] > 0, heard, 0.0) + links @ codes / totals
-            return Transform(outputs, name=f"codes_{layer}")(codes + heard)
+            to_codes = nn.Dense(codes.shape[1], kernel_init=_GLOROT, name=f"to_codes_{layer}")
+            messages = to_codes(_neighbour_mean(by_code, by_patient, patients))
+            messages = jnp.where(by_code["sizes"] > 0, messages, 0.0) + links @ codes / totals
+            return Transform(outputs, name=f"codes_{layer}")(codes + messages)
 
-        lowered = nn.Dense(patient_width, kernel_init=_GLOROT, name="to_patients")(codes)
-        informed = patients + _neighbour_mean(by_patient, by_code, lowered)
-        informed = Transform(2 * patient_width, name="patients_1")(informed)
-        return collaborate(2, collaborate(1, codes, patients, width // 2), informed, width)
+        to_patients = nn.Dense(patient_width, kernel_init=_GLOROT, name="to_patients")(codes)
+        new_patients = patients + _neighbour_mean(by_patient, by_code, to_patients)
+        new_patients = Transform(2 * patient_width, name="patients_1")(new_patients)
+        return propagate(2, propagate(1, codes, patients, width // 2), new_patients, width)
 
     def _ontology_weights(
         self, kinship: Int[Array, "codes codes"]
@@ -119,6 +126,8 @@ class CodeGraph(nn.Module):
 
 
 class CGL(Model):
+    """The whole model. A visit is the mean of its codes, and `AttentiveGRU` reads the visits."""
+
     config: CGLConfig
 
     def setup(self) -> None:

@@ -21,22 +21,24 @@ from ehr_jax.layers.streams import LabelHead, label_priors
 from ehr_jax.model import Model, ModelSpec, Output
 from ehr_jax.settings import require_at_least, require_fraction
 from ehr_jax.task import Examples
-from shgt_jax.baselines.graphs import pruned, row_shares, training_counts
+from shgt_jax.baselines.graphs import normalize_rows, pruned, training_counts
 from shgt_jax.baselines.history import ATTENTION_WIDTH
 from shgt_jax.baselines.streaks import Streaks, Transitions
 from shgt_jax.task import DiagnosisTask
 
+Features = Float[Array, "entries graph_width"]
 _GLOROT = nn.initializers.glorot_uniform()
 
 
 @dataclasses.dataclass(frozen=True)
 class ChetConfig:
-    """
+    """Chet's settings.
+
     Attributes:
-        width: Of a diagnosis's state.
-        code_width: Of its embeddings as a diagnosis and as a neighbour of one.
-        graph_width: Of the graph layer's result, and of its embedding as an unrelated code.
-        dropout: On the history's vector.
+        width: The width of a diagnosis's state.
+        code_width: The width of a code's embeddings as a diagnosis and as a neighbour of one.
+        graph_width: The width of the graph layer, and of a code's embedding when it is unrelated.
+        dropout: The dropout rate on the history's vector.
     """
 
     width: int = 256
@@ -49,21 +51,25 @@ class ChetConfig:
         require_fraction(self, "dropout")
 
 
-def disease_graph(training: Examples, *unused: object) -> PyTree:
-    graph = row_shares(pruned(training_counts(training)))
+def disease_graph(training: Examples, knowledge: object, config: object) -> PyTree:
+    """Returns Chet's priors: the labels' log-odds, and their row-normalised co-occurrence graph."""
+    graph = normalize_rows(pruned(training_counts(training)))
     return label_priors(training) | {"graph": graph}
 
 
 class DynamicGraph(nn.Module):
-    """The graph layer, for only the rows that are read: those of the visits' own codes."""
+    """Chet's graph layer. It is computed only for each visit's own codes, as no other is read."""
 
     config: ChetConfig
 
     @nn.compact
     def __call__(
         self, graph: Float[Array, "codes codes"], batch: VisitBatch
-    ) -> tuple[Entries, Entries]:
-        """Each entry's features in its visit; and in the one before, supposing it was absent."""
+    ) -> tuple[Features, Features]:
+        """Returns each entry's features in its visit, and its code's features a visit earlier.
+
+        The second assumes that the code was absent then, which is true of emerging codes.
+        """
         config, sets, count = self.config, batch.codes["diagnosis"], len(graph)
         kernel = self.param("kernel", _GLOROT, (config.code_width, config.graph_width))
         bias = self.param("bias", nn.initializers.zeros, (1, config.graph_width))
@@ -76,43 +82,49 @@ class DynamicGraph(nn.Module):
         present = multi_hot(sets, batch.visits, count)
         near = (present + present @ graph > 0).astype(graph.dtype)
         edges, visit = take_rows(graph, sets.codes), jnp.minimum(sets.visits, batch.visits - 1)
-        before, promotion = jnp.maximum(visit - 1, 0), diagnosed - neighbour
+        before, difference = jnp.maximum(visit - 1, 0), diagnosed - neighbour
 
-        # All that a diagnosis hears is a neighbour or better, so no mask is needed for those.
-        now = take_rows(diagnosed, sets.codes) + edges @ neighbour
-        now += (edges * take_rows(present, visit)) @ promotion
-        then = take_rows(neighbour, sets.codes) + (edges * take_rows(near, before)) @ neighbour
-        then += (edges * take_rows(present, before)) @ promotion
+        # A present code receives messages only from present codes and their neighbours, so its
+        # edges need no mask.
+        current = take_rows(diagnosed, sets.codes) + edges @ neighbour
+        current += (edges * take_rows(present, visit)) @ difference
+        previous = take_rows(neighbour, sets.codes) + (edges * take_rows(near, before)) @ neighbour
+        previous += (edges * take_rows(present, before)) @ difference
         was_near = near[before, sets.codes][:, None] > 0
-        then = jnp.where(was_near, nn.leaky_relu(then + bias), take_rows(unrelated, sets.codes))
-        return nn.leaky_relu(now + bias), then
+        previous = jnp.where(
+            was_near, nn.leaky_relu(previous + bias), take_rows(unrelated, sets.codes)
+        )
+        return nn.leaky_relu(current + bias), previous
 
 
 class Emergence(nn.Module):
-    """Attention among a visit's emerging codes. Other entries get zeros."""
+    """Computes the states of a visit's emerging codes by attention among them. Others get zeros."""
 
     width: int
 
     @nn.compact
-    def __call__(self, now: Entries, then: Entries, batch: VisitBatch) -> Entries:
+    def __call__(self, current: Features, previous: Features, batch: VisitBatch) -> Entries:
         grid, emerging = batch.parts["padded_codes"]["diagnosis"], batch.parts["streaks"].emerging
         queries, keys = (
-            take_rows(nn.Dense(ATTENTION_WIDTH, name=name)(then), grid.entries)
+            take_rows(nn.Dense(ATTENTION_WIDTH, name=name)(previous), grid.entries)
             for name in ("query", "key")
         )
         logits = queries @ keys.mT * ATTENTION_WIDTH**-0.5
         weights = masked_softmax(logits, take_rows(emerging, grid.entries)[:, None, :])
-        heard = (weights @ take_rows(now, grid.entries)).reshape(-1, now.shape[1])
+        attended = (weights @ take_rows(current, grid.entries)).reshape(-1, current.shape[1])
         # The weights sum to one, so the widening value map can follow them.
-        values = nn.Dense(self.width, name="value")(take_rows(heard, grid.cells))
+        values = nn.Dense(self.width, name="value")(take_rows(attended, grid.cells))
         return jnp.where(emerging[:, None], jnp.tanh(values), 0.0)
 
 
 class Persistence(nn.Module):
-    """One GRU along every streak, from the state in which its code emerged."""
+    """Computes the states of persistent codes, by a GRU along each streak of visits.
+
+    The GRU starts from the state in which the code emerged. Emerging codes keep their states.
+    """
 
     @nn.compact
-    def __call__(self, now: Entries, emerged: Entries, streaks: Transitions) -> Entries:
+    def __call__(self, current: Features, emerged: Entries, streaks: Transitions) -> Entries:
         def step(cell: nn.GRUCell, state: Array, slot: tuple[Array, ...]) -> tuple[Array, Array]:
             features, starts, origin = slot
             return cell(jnp.where(starts[:, None], origin, state), features)
@@ -120,21 +132,23 @@ class Persistence(nn.Module):
         width, origins = emerged.shape[1], take_rows(emerged, streaks.origins)
         # Stored runs hold the six kernels of Flax's cell, not the two of `layers.gru_cell`.
         cell = nn.GRUCell(width, recurrent_kernel_init=_GLOROT, name="cell")
-        slots = take_rows(now, streaks.entries), streaks.starts, origins
+        slots = take_rows(current, streaks.entries), streaks.starts, origins
         states = scan(cell, step, jnp.zeros_like(origins[0]), slots)[1]
         persisted = take_rows(states.reshape(-1, width), streaks.slots)
         return jnp.where(streaks.emerging[:, None], emerged, persisted)
 
 
 class Chet(Model):
+    """The whole model. A visit is the maximum of its codes' states, and attention pools visits."""
+
     config: ChetConfig
 
     @nn.compact
     def predict(self, context: PyTree, batch: VisitBatch) -> Output:
         config, sets = self.config, batch.codes["diagnosis"]
-        now, then = DynamicGraph(config, name="graph")(context["graph"], batch)
-        emerged = Emergence(config.width, name="emergence")(now, then, batch)
-        states = Persistence(name="persistence")(now, emerged, batch.parts["streaks"])
+        current, previous = DynamicGraph(config, name="graph")(context["graph"], batch)
+        emerged = Emergence(config.width, name="emergence")(current, previous, batch)
+        states = Persistence(name="persistence")(current, emerged, batch.parts["streaks"])
         visits = jax.ops.segment_max(states, sets.visits, batch.visits, indices_are_sorted=True)
         visits = jnp.where(visits == -jnp.inf, 0.0, visits)
         salience = Salience(ATTENTION_WIDTH, name="salience")(visits)

@@ -1,28 +1,28 @@
 """Graphs of the diagnoses that occur together, from training patients."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Real
 from scipy import sparse
 
 from ehr_jax.cohort.cooccurrence import cooccurrence
 from ehr_jax.task import Examples
 
 _LEAST_SHARE = 0.01
-Graph = Float[np.ndarray, "codes codes"]
+Graph = Real[np.ndarray, "codes codes"]
 
 
 def training_counts(training: Examples) -> Graph:
-    """Over the histories' visits, and the visits that training predicts."""
+    """Counts the visits that each pair of diagnoses shares, in training histories and targets."""
     visits = [training.inputs.codes["diagnosis"], training.targets]
     return cooccurrence(sparse.vstack(visits, format="csr"))
 
 
-def row_shares(graph: Graph) -> Graph:
-    """Each row over its sum. An empty row stays empty."""
+def normalize_rows(graph: Graph) -> Graph:
+    """Divides each row by its sum. An empty row stays empty."""
     sums = graph.sum(axis=1, keepdims=True)
     return graph / np.where(sums > 0, sums, 1)
 
 
 def pruned(counts: Graph) -> Graph:
-    """Without the edges that make up under a hundredth of their row."""
-    return np.where(row_shares(counts) >= _LEAST_SHARE, counts, 0)
+    """Removes the edges that make up under a hundredth of their row's total."""
+    return np.where(normalize_rows(counts) >= _LEAST_SHARE, counts, 0)

@@ -1,4 +1,4 @@
-"""From a history's visits to one vector, as CGL and ADRL both do."""
+"""The history encoder that CGL and ADRL share."""
 
 import flax.linen as nn
 from jaxtyping import Array, Float
@@ -11,7 +11,7 @@ ATTENTION_WIDTH = 32
 
 
 class AttentiveGRU(nn.Module):
-    """Attention over a GRU's states. It needs the batch's `Forward` part."""
+    """Runs a GRU over a history, and pools its states by attention. It needs the `Forward` part."""
 
     width: int
 

@@ -23,7 +23,7 @@ from ehr_jax.model import Lesson, Loss, Model, ModelSpec, Output
 from ehr_jax.settings import require_at_least, require_fraction
 from ehr_jax.task import Examples
 from ehr_jax.terminology.tree import LEVELS, ancestors
-from shgt_jax.baselines.graphs import row_shares, training_counts
+from shgt_jax.baselines.graphs import normalize_rows, training_counts
 from shgt_jax.baselines.history import ATTENTION_WIDTH
 from shgt_jax.baselines.hyperbolic import embed_tree
 from shgt_jax.task import DiagnosisTask
@@ -36,13 +36,14 @@ _GLOROT = nn.initializers.glorot_uniform()
 
 @dataclasses.dataclass(frozen=True)
 class SherbetConfig:
-    """
+    """Sherbet's settings.
+
     Attributes:
-        width: Of codes after the graph layer, of visits and of the history.
-        code_width: Of the hyperbolic embeddings.
-        hyperbolic_epochs: Passes over the tree's nodes, before any other training.
-        graph_dropout: On the embeddings.
-        dropout: On the history's vector.
+        width: The width of codes after the graph layer, of visits and of the history.
+        code_width: The width of the hyperbolic embeddings.
+        hyperbolic_epochs: The passes over the tree's nodes, before any other training.
+        graph_dropout: The dropout rate on the embeddings.
+        dropout: The dropout rate on the history's vector.
     """
 
     width: int = 64
@@ -57,10 +58,17 @@ class SherbetConfig:
         require_fraction(self, "graph_dropout", "dropout")
 
 
-def graph_and_tree(training: Examples, *unused: object) -> PyTree:
-    """`levels` holds each node's parent's place in the level above. Leaves are in label order."""
-    tree, shares = ancestors(training.labels, "diagnosis"), row_shares(training_counts(training))
-    graph = row_shares(shares + _SELF_WEIGHT * np.eye(len(shares), dtype=np.float32))
+def graph_and_tree(training: Examples, knowledge: object, config: object) -> PyTree:
+    """Returns Sherbet's priors: the co-occurrence graph, the ICD tree and the labels' log-odds.
+
+    For each level of the tree, `levels` has the index of each node's parent within the level above.
+    The leaves are in the labels' order.
+    """
+    tree, shares = (
+        ancestors(training.labels, "diagnosis"),
+        normalize_rows(training_counts(training)),
+    )
+    graph = normalize_rows(shares + _SELF_WEIGHT * np.eye(len(shares), dtype=np.float32))
     nodes = [np.array([-1], np.int32), *map(np.unique, tree["paths"].T[:-1]), tree["paths"][:, -1]]
     levels = {
         f"level_{depth}": tree["parents"][own] - above[0]
@@ -70,6 +78,8 @@ def graph_and_tree(training: Examples, *unused: object) -> PyTree:
 
 
 class CodeGraph(nn.Module):
+    """Applies one graph layer to the hyperbolic embeddings, and gives each code a pooling logit."""
+
     config: SherbetConfig
 
     @nn.compact
@@ -84,12 +94,12 @@ class CodeGraph(nn.Module):
         # The graph's rows sum to one, so the narrowing affine map can come first.
         mapped = nn.Dense(config.width, kernel_init=_GLOROT, name="map")(table)
         codes = nn.relu(priors["graph"] @ mapped)
-        salience = Salience(config.width, squash=True, name="salience")(codes)
+        salience = Salience(config.width, nonlinear=True, name="salience")(codes)
         return {"codes": codes, "salience": salience}
 
 
 class VisitAttention(nn.Module):
-    """Weighs a history's visits, and each visit's features. It is blind to their order."""
+    """Pools a history by attention over its visits and their features, ignoring their order."""
 
     @nn.compact
     def __call__(
@@ -108,28 +118,33 @@ class VisitAttention(nn.Module):
 
 
 class TreeDecoder(nn.Module):
-    """The loss of recalling codes and their ancestors, each conditional on its parent."""
+    """Computes the pretraining loss of predicting a history's codes and all their ancestors.
+
+    A node's probability is its parent's, times a predicted conditional probability.
+    """
 
     @nn.compact
     def __call__(
         self,
         patients: Float[Array, "examples width"],
-        recalled: Float[Array, "examples codes"],
+        targets: Float[Array, "examples codes"],
         levels: list[Int[Array, "_"]],
     ) -> Float[Array, " examples"]:
-        truths = [recalled.T]
+        truths = [targets.T]
         for parents, above in itertools.pairwise(levels[::-1]):
             truths.insert(0, jax.ops.segment_max(truths[0], parents, len(above)))
-        log_chance, total = jnp.zeros((1, len(patients))), jnp.zeros(len(patients))
+        log_p, total = jnp.zeros((1, len(patients))), jnp.zeros(len(patients))
         for depth, (parents, truth) in enumerate(zip(levels, truths, strict=True)):
             logits = nn.Dense(len(parents), kernel_init=_GLOROT, name=f"level_{depth}")(patients)
-            log_chance = nn.log_sigmoid(logits.T) + take_rows(log_chance, parents)
-            log_against = jnp.log(_TINY - jnp.expm1(log_chance))
-            total -= jnp.where(truth > 0, log_chance, log_against).mean(axis=0)
+            log_p = nn.log_sigmoid(logits.T) + take_rows(log_p, parents)
+            log_not_p = jnp.log(_TINY - jnp.expm1(log_p))
+            total -= jnp.where(truth > 0, log_p, log_not_p).mean(axis=0)
         return total * sum(map(len, levels)) / len(levels)
 
 
 class Sherbet(Model):
+    """The whole model, with a decoder for pretraining and an output layer for prediction."""
+
     config: SherbetConfig
 
     def setup(self) -> None:
@@ -144,15 +159,15 @@ class Sherbet(Model):
         return Output(self.output(drop(self, patients, self.config.dropout), context["log_odds"]))
 
     def pretraining_loss(self, priors: PyTree, batch: VisitBatch, lesson: Lesson) -> Loss:
-        """A training patient's last visit joins the history, and all its codes are recalled."""
+        """Adds the target visit to the history, and reconstructs all of that history's codes."""
         context = self.context(priors)
         last = masked_softmax(context["salience"][None, :], lesson.truth) @ context["codes"]
         seen = jnp.hstack([batch.seen, jnp.eye(len(last), dtype=bool)])
         patients = self.attention(jnp.vstack([_visits(context, batch), last]), seen)
         history = multi_hot(batch.codes["diagnosis"], batch.visits, self.labels)
-        recalled = seen.astype(last.dtype) @ jnp.vstack([history, lesson.truth.astype(last.dtype)])
+        targets = seen.astype(last.dtype) @ jnp.vstack([history, lesson.truth.astype(last.dtype)])
         levels = [priors["levels"][f"level_{depth}"] for depth in range(LEVELS)]
-        return lesson.mean(self.decoder(patients, recalled, levels))
+        return lesson.mean(self.decoder(patients, targets, levels))
 
 
 def _visits(context: PyTree, batch: VisitBatch) -> PerVisit:

@@ -28,13 +28,15 @@ Stages = Float[Array, "steps lanes"]
 
 @dataclasses.dataclass(frozen=True)
 class StageNetConfig:
-    """
+    """StageNet's settings.
+
     Attributes:
-        width: Of the embeddings, and of each level of the state.
+        width: The width of the embeddings, and of each level of the state.
+        levels: The number of ordered levels in the LSTM's memory.
         window: How many of the newest visits the convolution spans.
-        dropout: On both terms of the gates, on the residual and on the result.
-        embedding_std: Of the embeddings at the start.
-        intervals: Read the time since the previous visit, in place of a constant.
+        dropout: The dropout rate on both terms of the gates, on the residual and on the result.
+        embedding_std: The standard deviation of the initial embeddings.
+        intervals: Whether to read the time since the previous visit, in place of a constant.
     """
 
     width: int = 128
@@ -53,27 +55,35 @@ class StageNetConfig:
 def _cell(
     gates: Float[Array, "lanes gates"], memory: Float[Array, "lanes levels width"]
 ) -> tuple[Float[Array, "lanes hidden"], Array, Float[Array, " lanes"]]:
-    """The new state, the new memory and the stage."""
+    """Takes one step of the stage-aware LSTM, and returns the state, the memory and the stage."""
     lanes, levels, width = memory.shape
-    keep = nn.softmax(gates[:, :levels]) @ jnp.tri(levels).T
-    write = nn.softmax(gates[:, levels : 2 * levels]) @ jnp.tri(levels)
-    stage, keep, write = 1 - keep.mean(axis=1), keep[..., None], write[..., None]
+    master_forget = nn.softmax(gates[:, :levels]) @ jnp.tri(levels).T
+    master_input = nn.softmax(gates[:, levels : 2 * levels]) @ jnp.tri(levels)
+    stage = 1 - master_forget.mean(axis=1)
+    master_forget, master_input = master_forget[..., None], master_input[..., None]
     blocks = jnp.split(gates[:, 2 * levels :], 4, axis=1)
-    forget, admit, show, news = (block.reshape(lanes, levels, width) for block in blocks)
-    both, news = keep * write, jnp.tanh(news)
-    mixed = nn.sigmoid(forget) * memory + nn.sigmoid(admit) * news
-    memory = both * mixed + (keep - both) * memory + (write - both) * news
-    return (nn.sigmoid(show) * jnp.tanh(memory)).reshape(lanes, -1), memory, stage
+    forget, input_gate, output_gate, candidate = (
+        own.reshape(lanes, levels, width) for own in blocks
+    )
+    overlap, candidate = master_forget * master_input, jnp.tanh(candidate)
+    mixed = nn.sigmoid(forget) * memory + nn.sigmoid(input_gate) * candidate
+    memory = (
+        overlap * mixed + (master_forget - overlap) * memory + (master_input - overlap) * candidate
+    )
+    return (nn.sigmoid(output_gate) * jnp.tanh(memory)).reshape(lanes, -1), memory, stage
 
 
 def recur(
     kernel: Float[Array, "hidden gates"],
     inputs: Float[Array, "steps lanes gates"],
-    noise: Float[Array, "steps lanes gates"],
+    dropout_mask: Float[Array, "steps lanes gates"],
     kept: Float[Array, "steps lanes 1"],
     start: Float[Array, "lanes levels width"],
 ) -> tuple[States, Stages]:
-    """The gates are `inputs + noise * (state @ kernel)`. A sequence begins where `kept` is 0."""
+    """Runs the stage-aware LSTM over lanes, and returns each slot's state and stage.
+
+    The gates are `inputs + dropout_mask * (state @ kernel)`. A sequence begins where `kept` is 0.
+    """
 
     def step(carry: tuple[Array, Array], slot: tuple[Array, ...]) -> tuple[tuple, tuple]:
         (state, memory), (own, scale, keep) = carry, slot
@@ -82,18 +92,24 @@ def recur(
         return (state, memory), (state, stage)
 
     carry = start.reshape(len(start), -1), start
-    return jax.lax.scan(step, carry, (inputs, noise, kept))[1]
+    return jax.lax.scan(step, carry, (inputs, dropout_mask, kept))[1]
 
 
-def _forward(kernel: Array, inputs: Array, noise: Array, kept: Array, start: Array) -> tuple:
-    result, pull_back = jax.vjp(lambda own: recur(kernel, own, noise, kept, start), inputs)
-    return result, (pull_back, jnp.roll(result[0], 1, axis=0) * kept, noise)
+def _forward(kernel: Array, inputs: Array, dropout_mask: Array, kept: Array, start: Array) -> tuple:
+    result, pull_back = jax.vjp(lambda own: recur(kernel, own, dropout_mask, kept, start), inputs)
+    return result, (pull_back, jnp.roll(result[0], 1, axis=0) * kept, dropout_mask)
 
 
 def _backward(saved: tuple, d_result: tuple[Array, Array]) -> tuple:
-    pull_back, before, noise = saved
+    pull_back, before, dropout_mask = saved
     (d_inputs,) = pull_back(d_result)
-    return jnp.tensordot(before, d_inputs * noise, ((0, 1), (0, 1))), d_inputs, None, None, None
+    return (
+        jnp.tensordot(before, d_inputs * dropout_mask, ((0, 1), (0, 1))),
+        d_inputs,
+        None,
+        None,
+        None,
+    )
 
 
 # The kernel's gradient is one product, where autodiff would add to a large matrix at every step.
@@ -102,7 +118,7 @@ quick_recur.defvjp(_forward, _backward)
 
 
 class StageLSTM(nn.Module):
-    """The state and the stage after each visit."""
+    """The stage-aware LSTM, which returns its state and the disease stage after each visit."""
 
     config: StageNetConfig
 
@@ -117,13 +133,13 @@ class StageLSTM(nn.Module):
         gaps = gaps if config.intervals else jnp.ones_like(gaps)
         project = nn.Dense(gates, kernel_init=nn.initializers.glorot_uniform(), name="input")
         inputs = drop(self, project(jnp.hstack([visits, gaps])), config.dropout)
-        # The recurrent term's share of the interval, and its bias, need no recurrence.
+        # The recurrent term also reads the interval and has a bias. Neither needs the scan.
         elapsed = nn.Dense(gates, kernel_init=nn.initializers.zeros, name="elapsed")(gaps)
-        noise = drop(self, jnp.ones_like(inputs), config.dropout)
+        dropout_mask = drop(self, jnp.ones_like(inputs), config.dropout)
         states, stages = quick_recur(
             self.param("kernel", nn.initializers.orthogonal(), (hidden, gates)),
-            take_rows(inputs + noise * elapsed, lanes.items),
-            take_rows(noise, lanes.items),
+            take_rows(inputs + dropout_mask * elapsed, lanes.items),
+            take_rows(dropout_mask, lanes.items),
             jnp.where(lanes.places == 0, 0.0, 1.0)[..., None],
             jnp.zeros((lanes.items.shape[1], config.levels, config.width)),
         )
@@ -131,7 +147,7 @@ class StageLSTM(nn.Module):
 
 
 class StageConvolution(nn.Module):
-    """Only at each example's newest visit, since no other is read."""
+    """The stage-adaptive convolution over a window of states that ends at an example's newest."""
 
     config: StageNetConfig
 
@@ -156,6 +172,8 @@ class StageConvolution(nn.Module):
 
 
 class StageNet(Model):
+    """The whole model, with an LSTM and a convolution for each kind of code."""
+
     config: StageNetConfig
 
     @nn.compact

@@ -1,4 +1,4 @@
-"""A diagnosis's streaks through consecutive visits, laid out for Chet's scan."""
+"""Lays out streaks, the runs of consecutive visits that have one diagnosis, for Chet's scan."""
 
 from typing import NamedTuple
 
@@ -15,15 +15,17 @@ from ehr_jax.task import Examples
 
 
 class Transitions(NamedTuple):
-    """A diagnosis is persistent if its visit is a first one, or if the visit before has it too.
+    """Which of a batch's diagnoses persist and which emerge, with the streaks packed into lanes.
 
+    A diagnosis is persistent if its visit is a patient's first, or if the visit before has it too.
     Any other is emerging. Each streak of persistent entries is a sequence in a lane.
 
     Attributes:
-        entries: The entry in each slot.
-        starts: Whether a streak starts there.
-        origins: The same code's entry in the visit before; if none, the last, which is padding.
-        slots: Where each persistent entry lies in the lanes, flattened.
+        entries: The entry of the diagnoses' `CodeSets` that each slot reads.
+        starts: Whether a streak starts at each slot.
+        origins: The same code's entry in the visit before, or else the last, which is padding.
+        slots: Each persistent entry's index in the flattened lanes.
+        emerging: Whether each entry is emerging.
     """
 
     entries: Int[np.ndarray, "steps lanes"]
@@ -33,10 +35,10 @@ class Transitions(NamedTuple):
     emerging: Bool[np.ndarray, " entries"]
 
 
-def _trace(
+def _previous_entries(
     matrix: sparse.csr_array, positions: Int[np.ndarray, " visits"]
 ) -> tuple[Int[np.ndarray, " entries"], Bool[np.ndarray, " entries"]]:
-    """Each entry's twin in the patient's previous visit, or -1; and whether it is persistent."""
+    """Returns the same code's entry in the previous visit or -1, and whether each persists."""
     visit, codes = entry_rows(matrix), matrix.shape[1]
     keys, first = visit.astype(np.int64) * codes + matrix.indices, positions[visit] == 0
     found = keys.searchsorted(keys - codes)
@@ -45,12 +47,14 @@ def _trace(
 
 
 class Streaks(Part):
+    """Adds `Transitions` to a batch."""
+
     name, short = "streaks", Forward.short
 
     def __init__(self, examples: Examples) -> None:
         super().__init__(examples)
         matrix = self.visits.codes["diagnosis"]
-        persistent = _trace(matrix, self.visits.position)[1]
+        persistent = _previous_entries(matrix, self.visits.position)[1]
         self.needs["persistent"] = np.bincount(
             entry_rows(matrix)[persistent], minlength=len(self.visits)
         )
@@ -58,7 +62,7 @@ class Streaks(Part):
 
     def build(self, rows: UnpaddedBatch, budget: Budget) -> Transitions:
         matrix, size = rows.codes["diagnosis"], budget["diagnosis"] + 1
-        previous, persistent = _trace(matrix, rows.positions)
+        previous, persistent = _previous_entries(matrix, rows.positions)
         order = matrix.indices.argsort(kind="stable")
         order = order[persistent[order]]
         starts = np.flatnonzero((previous[order] < 0) | ~persistent[previous[order]])

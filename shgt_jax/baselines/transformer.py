@@ -23,11 +23,15 @@ _EPSILON = 1e-5
 
 @dataclasses.dataclass(frozen=True)
 class TransformerConfig:
-    """
+    """The Transformer's settings.
+
     Attributes:
-        dropout: On each sublayer's result, within the feed-forward one, and after a block.
-        attention_dropout: On the attention weights.
-        embedding_std: Of the embeddings at the start.
+        width: The width of the embeddings and of each block.
+        heads: The number of attention heads.
+        layers: The number of blocks.
+        dropout: The rate on each sublayer's result, in the feed-forward one, and after a block.
+        attention_dropout: The dropout rate on the attention weights.
+        embedding_std: The standard deviation of the initial embeddings.
         positions: Encode how many visits ago each was, and read out the newest, not the oldest.
     """
 
@@ -47,13 +51,14 @@ class TransformerConfig:
 
 
 def sinusoids(places: Int[Array, " visits"], width: int) -> Float[Array, "visits width"]:
+    """Returns the sinusoidal position encoding of each place."""
     pair, is_cosine = np.divmod(np.arange(width, dtype=np.float32)[None], 2)
     angles = places[:, None].astype(jnp.float32) * _LONGEST_WAVE ** (-2 * pair / width)
     return jnp.where(is_cosine > 0, jnp.cos(angles), jnp.sin(angles))
 
 
 class Block(nn.Module):
-    """A pre-norm block, computed for the `wanted` rows alone."""
+    """A pre-norm Transformer block, computed only for the visits whose indices are `queries`."""
 
     config: TransformerConfig
 
@@ -61,16 +66,16 @@ class Block(nn.Module):
     def __call__(
         self,
         visits: Float[Array, "visits width"],
-        wanted: Int[Array, " wanted"],
-        heard: Bool[Array, "wanted visits"],
-    ) -> Float[Array, "wanted width"]:
+        queries: Int[Array, " queries"],
+        mask: Bool[Array, "queries visits"],
+    ) -> Float[Array, "queries width"]:
         config, rate = self.config, self.config.dropout
         attend = SetAttention(
             config.width, config.heads, bias=False, dropout=config.attention_dropout, name="attend"
         )
         normed = nn.LayerNorm(_EPSILON, name="attention_norm")(visits)
-        attended = attend(take_rows(normed, wanted), normed, heard)
-        rows = take_rows(visits, wanted) + drop(self, attended, rate)
+        attended = attend(take_rows(normed, queries), normed, mask)
+        rows = take_rows(visits, queries) + drop(self, attended, rate)
         normed = nn.LayerNorm(_EPSILON, name="feed_norm")(rows)
         hidden = nn.Dense(_EXPANSION * config.width, name="expand")(normed)
         hidden = drop(self, nn.gelu(hidden, approximate=False), rate)
@@ -79,6 +84,8 @@ class Block(nn.Module):
 
 
 class Transformer(Model):
+    """The whole model, with an encoder for each kind of code and one output layer over them all."""
+
     config: TransformerConfig
 
     @nn.compact
@@ -92,9 +99,9 @@ class Transformer(Model):
             if config.positions:
                 visits += sinusoids(batch.ago.max(axis=0), config.width)
             # Attention is not causal, which is safe because a patient has one example.
-            for layer, wanted in enumerate([rows] * (config.layers - 1) + [readout]):
-                same_patient = take_rows(oldest, wanted)[:, None] == oldest[None, :]
-                visits = Block(config, name=f"{kind}_{layer}")(visits, wanted, same_patient)
+            for layer, queries in enumerate([rows] * (config.layers - 1) + [readout]):
+                same_patient = take_rows(oldest, queries)[:, None] == oldest[None, :]
+                visits = Block(config, name=f"{kind}_{layer}")(visits, queries, same_patient)
             streams.append(visits)
         return Output(LabelHead(name="output")(jnp.hstack(streams), context["log_odds"]))
 

@@ -77,11 +77,11 @@ def assert_decoder_equals_twin(case, twin, order):
             losses.append(-np.log(chances).sum())
 
     @jax.jit
-    def run(params):
+    def run(params, priors):
         bound = case.model.bind({"params": params})
-        return bound.loss(case.priors, case.batch, case.lesson)
+        return bound.loss(priors, case.batch, case.lesson)
 
-    np.testing.assert_allclose(run(case.params), np.mean(losses), rtol=1e-4)
+    np.testing.assert_allclose(run(case.params, case.priors), np.mean(losses), rtol=1e-4)
     most = max(len(history[-1]["medication"]) for history in histories)
     for history, logits in list(zip(histories, case.output().logits, strict=True))[:6]:
         found = twin_search(

@@ -42,4 +42,5 @@ def test_kinship_counts_the_shared_levels_of_codes_that_meet_in_a_history():
     config = config_for("cgl")
     examples = config.spec.task.examples(cohort_of(frame, config.cohort))
     places = [examples.labels.index(f"icd9:{code}") for code in codes]
-    assert list(collaborative_graphs(examples)["kinship"][places[0], places]) == [0, 4, 3, 2, 1, 0]
+    kinship = collaborative_graphs(examples, None, None)["kinship"]
+    assert list(kinship[places[0], places]) == [0, 4, 3, 2, 1, 0]

@@ -13,11 +13,11 @@ SMALL = {"width": 8, "feedforward": 8, "dropout": 0.0, "embedding_dropout": 0.0,
 
 
 def attend(p, queries, keys):
-    heard = np.zeros_like(queries)
+    attended = np.zeros_like(queries)
     for head in (slice(0, 4), slice(4, 8)) if len(keys) else ():
         logits = dense(p["query"], queries)[..., head] @ dense(p["key"], keys)[:, head].T / 2
-        heard[..., head] = softmax(logits, axis=-1) @ dense(p["value"], keys)[:, head]
-    return dense(p["out"], heard)
+        attended[..., head] = softmax(logits, axis=-1) @ dense(p["value"], keys)[:, head]
+    return dense(p["out"], attended)
 
 
 norm = functools.partial(normalize, epsilon=1e-6)

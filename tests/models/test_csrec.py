@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from csrec_jax.csrec import Selection
 from ehr_jax.config.run import RunConfig
 from ehr_jax.readers.records import KINDS, Source
 from ehr_jax.terminology.interactions import load_interactions
@@ -119,6 +120,18 @@ def test_every_edge_weight_table_changes_the_output(table):
     assert case.priors[table].any()
     changed = case.output(priors={**case.priors, table: 0 * case.priors[table]})
     assert np.abs(changed.logits - case.output().logits).max() > 1e-3
+
+
+def test_every_kind_of_drug_arrives_a_visit_late():
+    batch = Untrained("csrec").batch
+    visits = np.random.default_rng(0).normal(size=(batch.visits, 4)).astype(np.float32)
+    select = jax.jit(Selection().init_with_output)
+    labels, others, diagnoses = (
+        np.array(select(jax.random.key(0), {kind: visits}, batch)[0])
+        for kind in ("medication", "other_medication", "diagnosis")
+    )
+    np.testing.assert_array_equal(others, labels)
+    assert np.abs(others - diagnoses).max() > 1e-3
 
 
 def test_preset_has_the_papers_values():

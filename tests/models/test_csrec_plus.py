@@ -27,15 +27,17 @@ def test_soft_ddi_rate_by_worked_value():
     ddi = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 0]], np.float32)
     logits = 9 * np.array([[1, 1, 1], [1, -1, 1], [1, 1, -1]], np.float32)
     lesson = Lesson(logits > 0, np.array([True, True, False]), 0)
-    assert soft_ddi_rate(logits, ddi, lesson) == pytest.approx(1 / 4, abs=1e-3)
+    assert jax.jit(soft_ddi_rate)(logits, ddi, lesson) == pytest.approx(1 / 4, abs=1e-3)
 
 
 def test_only_a_rate_above_the_target_is_penalised():
     case = Untrained("csrec_plus")
 
+    params, priors = jax.device_put((case.params, case.priors))
+
     def loss(target):
-        model = tuned(case.model, {"target_ddi": target}).bind({"params": case.params})
-        return model.loss(case.priors, case.batch, case.lesson)
+        model = tuned(case.model, {"target_ddi": target}).bind({"params": params})
+        return model.loss(priors, case.batch, case.lesson)
 
     free, loose, strict = map(jax.jit(loss), (1.0, 0.95, 0.0))
     assert free == loose < strict

@@ -48,7 +48,7 @@ def test_ddi_rate_is_zero_without_a_pair():
 )
 def test_annealed_loss(settings, expected):
     config = losses.DrugLossConfig(**settings)
-    found = jax.jit(lambda: losses.annealed_loss(LOGITS, DDI, lesson(), config))()
+    found = jax.jit(losses.annealed_loss, static_argnums=3)(LOGITS, DDI, lesson(), config)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 

@@ -17,8 +17,8 @@ def twin(p, history, drugs):
     codes, state = p["embed"]["table"][history[-1]["diagnosis"]], p["tokens"][-1]
     for token in [-1, *drugs]:
         hidden = np.tanh(state @ p["query"]["kernel"] + dense(p["key"], codes))
-        heard = softmax(hidden @ p["salience"]["kernel"][:, 0]) @ codes
-        state = gru_cell(p["gru"], state, np.concatenate([heard, p["tokens"][token]]))
+        attended = softmax(hidden @ p["salience"]["kernel"][:, 0]) @ codes
+        state = gru_cell(p["gru"], state, np.concatenate([attended, p["tokens"][token]]))
     return softmax(dense(p["output"], relu(state)))
 
 

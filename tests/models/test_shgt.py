@@ -110,10 +110,10 @@ def test_estimates_from_some_codes_average_to_the_whole_loss():
     draws, key = (np.array([0, 2, 4]) + np.arange(7)[:, None]) % 7, jax.random.key(0)
 
     @jax.jit
-    def loss(encoded, asked, sets):
-        return reconstruction_loss(encoded, asked, 7, visits, sets, key=key)
+    def loss(encoded, sampled, sets):
+        return reconstruction_loss(encoded, sampled, 7, jax.device_put(visits), sets, key=key)
 
-    estimates = [loss(encoded[asked], asked, sets) for asked in draws]
+    estimates = [loss(encoded[sampled], sampled, sets) for sampled in draws]
     assert np.mean(estimates) == pytest.approx(loss(encoded, np.arange(7), sets).item(), rel=1e-5)
     assert np.std(estimates) > 0.01
 
@@ -121,21 +121,21 @@ def test_estimates_from_some_codes_average_to_the_whole_loss():
 @pytest.mark.parametrize("residual", [True, False])
 def test_a_batch_has_exact_values_and_keys_pass_a_gradient_only_along_residuals(residual):
     case = Untrained("shgt", layers=2, operands="float32", residual=residual)
-    places = np.arange(0, 30, 3)
+    places, priors = jax.device_put((np.arange(0, 30, 3), case.priors))
 
     def ours(params):
         model = case.model.bind({"params": params})
-        return model.layers[-1](*model._through(model.context(case.priors).memories, places))
+        return model.layers[-1](*model._last_layer_inputs(model.context(priors).memories, places))
 
     def plain(params):
-        def heard(p, rows, keys):
+        def attention(p, rows, keys):
             scores = (rows @ p["query"]) @ (keys @ p["key"]).T / 4
             return jax.nn.softmax(scores) @ keys @ p["value"]
 
-        _, nodes = case.model.bind({"params": params}).structure(case.priors)
-        first, kept = heard(params["layers_0"], nodes, nodes), float(residual) * nodes
+        _, nodes = case.model.bind({"params": params}).structure(priors)
+        first, kept = attention(params["layers_0"], nodes, nodes), float(residual) * nodes
         rows, keys = (kept + first)[places], kept + jax.lax.stop_gradient(first)
-        return float(residual) * rows + heard(params["layers_1"], rows, keys)
+        return float(residual) * rows + attention(params["layers_1"], rows, keys)
 
     def flat(function):
         objective = jax.value_and_grad(lambda params: jax.numpy.sin(function(params)).sum())
@@ -146,16 +146,19 @@ def test_a_batch_has_exact_values_and_keys_pass_a_gradient_only_along_residuals(
 
 def test_steps_ask_for_distinct_codes_and_for_each_equally_often(monkeypatch):
     monkeypatch.setattr(hypergraph, "CODES_A_STEP", 5)
-    monkeypatch.setattr(shgt, "reconstruction_loss", lambda encoded, asked, *_, key: 1.0 * asked)
     case = Untrained("shgt", alpha=1)
+    params, priors = jax.device_put((case.params, case.priors))
+    monkeypatch.setattr(
+        shgt, "reconstruction_loss", lambda encoded, sampled, *_, key: 1.0 * sampled
+    )
     batcher = hypergraph.HistoryBatcher(case.examples, 1000)
     batch, _ = batcher.batch(case.patients, case.budget)
 
-    def asked(key):
-        return case.model.apply({"params": case.params}, case.priors, batch, rngs={"noise": key})
+    def sampled(key):
+        return case.model.apply({"params": params}, priors, batch, rngs={"noise": key})
 
     with jax.numpy_dtype_promotion("standard"):
-        draws = jax.jit(jax.vmap(asked))(jax.random.split(jax.random.key(0), 1000)).penalty
+        draws = jax.jit(jax.vmap(sampled))(jax.random.split(jax.random.key(0), 1000)).penalty
     draws = np.unique(draws, axis=0).astype(int)
     assert np.bincount(draws.ravel()).tolist() == [5] * len(case.batch.spaced)
     assert {len({*draw}) for draw in draws} == {5}

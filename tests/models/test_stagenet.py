@@ -48,9 +48,11 @@ def test_the_quick_gradient_equals_autodiff():
     )
     kept = np.float32([[0, 0], [1, 1], [0, 1], [1, 1]])[..., None]
 
+    noise, kept, start = jax.device_put((noise, kept, np.zeros((2, 2, 3), np.float32)))
+
     def gradient(recur):
         def total(kernel, inputs):
-            states, stages = recur(kernel, inputs, noise, kept, np.zeros((2, 2, 3), np.float32))
+            states, stages = recur(kernel, inputs, noise, kept, start)
             return (states**2).sum() + stages.sum()
 
         return jax.jit(jax.grad(total, (0, 1)))(kernel, inputs)

@@ -56,19 +56,18 @@ def test_a_variant_lacks_those_parameters_and_no_others(model, variant, removed)
         ("WO_MM", {"mm", "ddi"}),
     ],
 )
-def test_csrec_reads_only_the_graphs_that_are_left(variant, unheard):
+def test_csrec_reads_only_the_graphs_that_are_left(variant, unread):
     own = case("csrec", variant)
     # The traced program shows what the output depends on, however small the effect.
-    traced = jax.make_jaxpr(
-        lambda priors: own.model.apply({"params": own.params}, priors, own.batch)
-    )
+    variables = jax.device_put({"params": own.params})
+    traced = jax.make_jaxpr(lambda priors: own.model.apply(variables, priors, own.batch))
     program = traced(own.priors).jaxpr
     needed = {id(result) for result in program.outvars}
     for equation in reversed(program.eqns):
         if needed & {id(result) for result in equation.outvars}:
             needed |= {id(operand) for operand in equation.invars}
     inputs = zip(sorted(own.priors), program.invars, strict=True)
-    assert {name for name, variable in inputs if id(variable) not in needed} == unheard
+    assert {name for name, variable in inputs if id(variable) not in needed} == unread
 
 
 def test_without_the_transformer_a_patient_does_not_see_other_visits():
