@@ -1,11 +1,17 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import jax
 import pytest
 import sklearn.ensemble  # noqa: F401  Its threads can be limited only once it is loaded.
 from threadpoolctl import threadpool_limits
+
+from tests.shapes import ShapeChecker
+
+_STAGES = "batching", "cohort", "layers", "metrics", "model", "models", "task"
+sys.meta_path.insert(0, ShapeChecker("shgt_jax", "csrec_jax", *(f"ehr_jax.{s}" for s in _STAGES)))
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Test inputs are tiny, so compiling is nearly all of their time.
