@@ -22,7 +22,7 @@ GRAPHS = {
     "md": ("medication", "diagnosis"),
     "mp": ("medication", "procedure"),
 }
-# The slots per visit in standard shapes. Edges multiply codes, so these are kept small.
+# The slots per visit that standard shapes have for each kind's codes and each graph's edges.
 _ROOM = {"diagnosis": 24, "procedure": 4, "medication": 4, "mm": 16, "dp": 48, "md": 48, "mp": 8}
 
 
@@ -31,8 +31,8 @@ def edge_weights(
 ) -> dict[str, Float[np.ndarray, "_left _right"]]:
     """Returns CSRec's priors: a table of edge weights for each graph, and the matrix `ddi`.
 
-    A weight is the logarithm of one plus the training visits that two codes share, scaled to [0,
-    1]. A graph has no table if the cohort lacks one of its kinds.
+    A weight is log(1 + the training visits that two codes share), divided by the table's largest. A
+    graph has no table if the cohort lacks one of its kinds.
     """
     codes = {**training.inputs.codes, "medication": training.targets}
     weights = ddi_priors(training, interactions)

@@ -17,7 +17,7 @@ from csrec_jax.baselines.molecules import (
     structure_facts,
 )
 from csrec_jax.baselines.query import PatientQuery
-from csrec_jax.interactions import ddi_priors
+from csrec_jax.ddi import ddi_priors
 from csrec_jax.task import MedicationTask
 from ehr_jax.batching.lanes import Forward
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with

@@ -62,11 +62,11 @@ def _cell(
     stage = 1 - master_forget.mean(axis=1)
     master_forget, master_input = master_forget[..., None], master_input[..., None]
     blocks = jnp.split(gates[:, 2 * levels :], 4, axis=1)
-    forget, input_gate, output_gate, candidate = (
-        own.reshape(lanes, levels, width) for own in blocks
+    forget_gate, input_gate, output_gate, candidate = (
+        block.reshape(lanes, levels, width) for block in blocks
     )
     overlap, candidate = master_forget * master_input, jnp.tanh(candidate)
-    mixed = nn.sigmoid(forget) * memory + nn.sigmoid(input_gate) * candidate
+    mixed = nn.sigmoid(forget_gate) * memory + nn.sigmoid(input_gate) * candidate
     memory = (
         overlap * mixed + (master_forget - overlap) * memory + (master_input - overlap) * candidate
     )
@@ -103,13 +103,8 @@ def _forward(kernel: Array, inputs: Array, dropout_mask: Array, kept: Array, sta
 def _backward(saved: tuple, d_result: tuple[Array, Array]) -> tuple:
     pull_back, before, dropout_mask = saved
     (d_inputs,) = pull_back(d_result)
-    return (
-        jnp.tensordot(before, d_inputs * dropout_mask, ((0, 1), (0, 1))),
-        d_inputs,
-        None,
-        None,
-        None,
-    )
+    d_kernel = jnp.tensordot(before, d_inputs * dropout_mask, ((0, 1), (0, 1)))
+    return d_kernel, d_inputs, None, None, None
 
 
 # The kernel's gradient is one product, where autodiff would add to a large matrix at every step.

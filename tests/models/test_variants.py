@@ -46,7 +46,7 @@ def test_a_variant_lacks_those_parameters_and_no_others(model, variant, removed)
 
 
 @pytest.mark.parametrize(
-    ("variant", "unheard"),
+    ("variant", "unread"),
     [
         ("", set()),
         ("WO_C", {*GRAPHS, "ddi"}),
