@@ -14,6 +14,8 @@ import experiments.download
 from ehr_jax.datasets.download import RELEASES, Release, download
 from ehr_jax.errors import UserError
 from experiments.ui import cli
+from tests.readers.samples import read
+from tests.readers.test_meps import SURVEY, write_file
 
 FILES = {"LICENSE.txt": b"Free to use.\n", "hosp/visits.csv": b"visit\n" + b"1\n" * 5000}
 
@@ -169,3 +171,45 @@ def test_the_real_diabetes_table_passes_its_checksum(open_data, mirror, tmp_path
     mirror.files[RELEASES["diabetes130"].archive] = zipped({"diabetic_data.csv": table})
     download("diabetes130", tmp_path, mirror.url)
     assert contents(tmp_path) == {"diabetic_data.csv": table}
+
+
+class TestMeps:
+    @pytest.fixture
+    def folder(self, mirror, tmp_path):
+        """An empty folder, and a mirror that has 2023's files under each year's names."""
+        bodies = [write_file(tmp_path, name).read_bytes() for name in list(SURVEY)[-3:]]
+        mirror.files.update(zip(RELEASES["meps"].checksums, bodies * 7, strict=True))
+        return tmp_path / "meps"
+
+    def test_seven_years_arrive_once_with_the_terms(self, mirror, folder, capsys):
+        for _ in range(2):
+            run_command("--dataset=meps", f"--data_dir={folder}", f"--mirror={mirror.url}")
+            assert "statistical reporting and analysis only" in capsys.readouterr().out
+        assert contents(folder) == mirror.files
+        assert len(mirror.requested) == 21 and "h220a/h220adta.zip" in mirror.requested
+        assert read("meps", folder).events["time"].dt.year.unique().tolist() == [*range(2017, 2024)]
+
+    @pytest.mark.parametrize(
+        ("damage", "message"),
+        [
+            (lambda body: b"<html>Sign in</html>", "not a zip file"),
+            (lambda body: body[:-30], "not a zip file"),
+            (lambda body: body[:100] + bytes(8) + body[108:], "damaged"),
+            (lambda body: zipped({"h199.ssp": b""}), "should hold one Stata file"),
+            (lambda body: zipped({"h199.dta": b"other"}), "cannot be read as Stata"),
+        ],
+        ids=["web page", "cut", "corrupt", "other format", "other content"],
+    )
+    def test_a_bad_file_is_not_kept_and_an_existing_one_is_not_replaced(
+        self, mirror, folder, damage, message
+    ):
+        name = "h199/h199dta.zip"
+        bad = mirror.files[name] = damage(mirror.files[name])
+        with pytest.raises(UserError, match=f"{mirror.url}/{name}.*{message}"):
+            download("meps", folder, mirror.url)
+        assert list(contents(folder)) == ["h201/h201dta.zip"]
+
+        (folder / name).write_bytes(bad)
+        with pytest.raises(UserError, match=f"{message}.*Delete it"):
+            download("meps", folder, mirror.url)
+        assert (folder / name).read_bytes() == bad

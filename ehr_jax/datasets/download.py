@@ -1,4 +1,4 @@
-"""Fetches the open datasets from their publishers, checksummed. See data/README.md."""
+"""Fetches the open datasets from their publishers, and checks them. See data/README.md."""
 
 import dataclasses
 import io
@@ -8,7 +8,10 @@ from pathlib import Path, PurePosixPath
 
 import pooch
 
+from ehr_jax.datasets import meps
 from ehr_jax.errors import UserError, unknown_name
+from ehr_jax.storage.files import atomic_file
+from ehr_jax.tabular.stata import check_stata
 
 # SHA-256, as in each release's SHA256SUMS.txt.
 _MIMIC3_DEMO_FILES = """
@@ -42,16 +45,19 @@ class Release:
 
     Attributes:
         url: The publisher's folder.
-        checksums: The SHA-256 of each file we keep, by its path in the dataset.
+        checksums: The SHA-256 of each file we keep, by its path in the dataset. None is for a
+            zipped Stata file with no published checksum, which need only be whole.
         archive: The zip in that folder which holds the files. Empty means that they lie loose.
+        terms: The conditions of use that a user must see first, if any.
     """
 
     url: str
-    checksums: dict[str, str]
+    checksums: dict[str, str | None]
     archive: str = ""
+    terms: str = ""
 
 
-def _checksums(listing: str) -> dict[str, str]:
+def _checksums(listing: str) -> dict[str, str | None]:
     return {name: checksum for checksum, name in map(str.split, listing.strip().splitlines())}
 
 
@@ -67,27 +73,33 @@ RELEASES = {
         _checksums(_DIABETES130_FILES),
         archive="diabetes+130-us+hospitals+for+years+1999-2008.zip",
     ),
+    "meps": Release(
+        "https://meps.ahrq.gov/mepsweb/data_files/pufs",
+        {f"{name}/{name}dta.zip": None for files in meps.FILES.values() for name in files},
+        terms=meps.TERMS,
+    ),
 }
 
 
 def download(dataset: str, folder: Path, mirror: str = "") -> list[str]:
     """Fetches the files that `folder` lacks, and returns their names.
 
-    A file appears only once it is whole and has the right checksum. None is ever overwritten.
+    A file appears only once it is whole and has passed its check. None is ever overwritten.
 
     Args:
         dataset: One of `RELEASES`.
         folder: Where the files go, in the publisher's layout.
         mirror: The URL of a copy of the publisher's folder. Empty means the publisher.
     """
-    release = _release(dataset)
+    release = find_release(dataset)
     missing = [name for name in release.checksums if not _is_present(release, folder, name)]
     for name in missing:
         _fetch(release, mirror or release.url, folder, name)
     return missing
 
 
-def _release(dataset: str) -> Release:
+def find_release(dataset: str) -> Release:
+    """The release of an open dataset. For any other name, the error says what to do."""
     if dataset in _CREDENTIALED:
         raise UserError(
             f"{dataset} needs PhysioNet credentials, so it cannot be fetched for you. Complete the "
@@ -101,13 +113,18 @@ def _release(dataset: str) -> Release:
 
 def _is_present(release: Release, folder: Path, name: str) -> bool:
     path = folder / name
+    if not path.exists():
+        return False
+    advice = "Delete it to fetch it again, or choose another --data_dir."
+    if release.checksums[name] is None:
+        try:
+            check_stata(path, str(path))
+        except UserError as error:
+            raise UserError(f"{error} {advice}") from error
     # The full MIMIC-IV has the demo's file names, and must not be replaced by it.
-    if path.exists() and pooch.file_hash(str(path)) != release.checksums[name]:
-        raise UserError(
-            f"{path} exists and differs from the published file. "
-            "Delete it to fetch it again, or choose another --data_dir."
-        )
-    return path.exists()
+    elif pooch.file_hash(str(path)) != release.checksums[name]:
+        raise UserError(f"{path} exists and differs from the published file. {advice}")
+    return True
 
 
 def _fetch(release: Release, base_url: str, folder: Path, name: str) -> None:
@@ -116,7 +133,14 @@ def _fetch(release: Release, base_url: str, folder: Path, name: str) -> None:
     downloader = _Unzipper(name) if release.archive else pooch.HTTPDownloader()
     advice = "Run the command again, or name another copy with --mirror."
     try:
-        pooch.retrieve(url, release.checksums[name], path.name, path.parent, downloader=downloader)
+        if checksum := release.checksums[name]:
+            pooch.retrieve(url, checksum, path.name, path.parent, downloader=downloader)
+        else:
+            with atomic_file(path) as partial:
+                downloader(url, str(partial), None)
+                check_stata(partial, url)
+    except UserError as error:
+        raise UserError(f"{error} {advice}") from error
     except (OSError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(f"Could not fetch {url} into {folder}: {error}. {advice}") from error
     except ValueError as error:

@@ -11,7 +11,7 @@ from ehr_jax.readers.files import DatasetFiles, MissingData
 from ehr_jax.readers.records import Records, Source
 from ehr_jax.terminology.drugs import DrugMapper
 lazy from ehr_jax import synthetic
-lazy from ehr_jax.readers import diabetes130, meds, mimic, omop, table
+lazy from ehr_jax.readers import diabetes130, meds, meps, mimic, omop, table
 
 __all__ = ["DATASETS", "from_dataframe", "read", "source_files"]
 
@@ -26,6 +26,7 @@ _HOW_TO_GET = {
     "mimic3_demo": _DOWNLOAD,
     "mimic4_demo": _DOWNLOAD,
     "diabetes130": _DOWNLOAD,
+    "meps": _DOWNLOAD,
     "omop": "Give --data_dir the CDM's tables as CSV or Parquet.",
     "meds": "Give --data_dir the MEDS root, which holds data/.",
     "table": "Give --data_dir a file of events.",
@@ -84,6 +85,8 @@ def _reader(dataset: str) -> tuple[_Find, _Read]:
             return mimic.find, functools.partial(mimic.read, mimic.MIMIC4)
         case "diabetes130":
             return diabetes130.find, diabetes130.read
+        case "meps":
+            return meps.find, meps.read
         case "omop":
             return omop.find, omop.read
         case "meds":

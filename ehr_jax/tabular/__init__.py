@@ -1,4 +1,4 @@
-"""The one place that opens tables: CSV, TSV, gzipped text, Excel and Parquet.
+"""The one place that opens tables: CSV, TSV, gzipped text, Excel, Parquet and Stata.
 
 Every value comes back as stripped text, because type inference is what loses the leading zeros
 of codes. `columns` maps each returned column name to its accepted header spellings, best first.

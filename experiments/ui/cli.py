@@ -56,7 +56,8 @@ def define_source_flags(flag_values: flags.FlagValues, dataset: str | None = Non
     flags.DEFINE_string(
         "dataset",
         dataset,
-        "mimic3, mimic4, mimic3_demo, mimic4_demo, diabetes130, omop, meds, table or synthetic.",
+        "mimic3, mimic4, mimic3_demo, mimic4_demo, diabetes130, meps, omop, meds, table or "
+        "synthetic.",
         flag_values=flag_values,
         required=dataset is None,
     )

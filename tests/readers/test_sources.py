@@ -26,7 +26,7 @@ def test_missing_data_says_how_to_get_it(dataset, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match=f"data/{dataset} does not exist.*=synthetic") as error:
         readers.source_files(Source(dataset))
-    is_open = dataset in ("mimic3_demo", "mimic4_demo", "diabetes130")
+    is_open = dataset in ("mimic3_demo", "mimic4_demo", "diabetes130", "meps")
     assert (f"experiments.download --dataset={dataset}" in str(error.value)) == is_open
 
 

@@ -12,19 +12,19 @@ from ehr_jax.terminology.interactions import load_interactions
 WHO_WORDS_DIFFERENTLY = (
     "A03AX13 A06AG06 A07FA01 A09AA02 A10AB01 A10AC01 A10AD01 A10AD04 A10AD05 A10AF01 B02BD01 "
     "B05BA02 B05BA03 B05BB01 B05BB03 C07AB11 G02BA03 J01CR01 J01CR02 J01CR05 J01DD52 J06BA02 "
-    "J06BB01 J07AJ52 J07BC01 L04AA04 R01AX10 S01XA20 V08AA01"
+    "H03AA05 J06BB01 J07AJ52 J07BC01 L04AA04 R01AX10 S01XA20 V08AA01"
 )
 CLINPGX_GIVES_ANOTHER_USE = (
     "ascorbate;ascorbic acid;vitamin c;retinol;vitamin a;certican;everolimus;rapamune;rapamycin;"
-    "sirolimus;tetracaine;levodopa"
+    "sirolimus;tetracaine;levodopa;difluprednate;durezol"
 )
 CLINPGX_GIVES_A_PART_OR_RELATIVE = (
     "bicillin;buscopan;dalteparin;dramamine;golytely;nulytely;neosporin;penicillin g procaine;"
-    "vitamin b 6"
+    "vitamin b 6;norgestrel"
 )
 CLINPGX_GIVES_ANOTHER_DRUG = (
     "duricef;esidrix;kefzol;medrol;mepron;methylnaltrexone;ocuflox;oretic;retin a;rocephin;"
-    "saluron;tham"
+    "saluron;tham;cefzil"
 )
 
 
