@@ -13,6 +13,8 @@ from ehr_jax.readers.records import KINDS, Coverage, Records
 from ehr_jax.readers.visits import LEFT_OUT, VisitIndex
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.terminology.drugs import DrugMapper
+from ehr_jax.terminology.orders import is_supply
+from ehr_jax.terminology.routes import SYSTEMIC
 
 MAX_CODES_PER_VISIT = 2000
 MAX_SYSTEMS = 200
@@ -33,6 +35,11 @@ class Order(NamedTuple):
     route: str | None = None
     code: str | None = None
     system: str | None = None
+
+    @property
+    def text(self) -> str:
+        """What reports call the order when it cannot be mapped."""
+        return self.name or self.ndc or self.rxcui or self.atc or "(blank)"
 
 
 class _Concept(NamedTuple):
@@ -59,6 +66,9 @@ class Collector:
         self._medication_rows = 0
         self._mapped_rows = 0
         self._unmapped: Counter[Order] = Counter()
+        # The unmapped orders that may be systemic drugs, numbered, and the visits that have them.
+        self._unknown_drugs: dict[Order, int] = {}
+        self._unknown_drug_events: list[EventCounts] = []
 
     def add_codes(
         self,
@@ -102,10 +112,11 @@ class Collector:
         self._medication_rows += int(rows.sum())
         kept = numbers != LEFT_OUT
         numbers, rows = numbers[kept], rows[kept]
-        which, distinct = values.combinations(*(orders[name][kept] for name in Order._fields))
+        which, fields = values.combinations(*(orders[name][kept] for name in Order._fields))
+        distinct = list(map(Order._make, fields))
         ingredients = []
         totals = np.bincount(which, rows).astype(np.int64).tolist()
-        for order, total in zip(map(Order._make, distinct), totals, strict=True):
+        for order, total in zip(distinct, totals, strict=True):
             if order not in self._orders:
                 self._orders[order] = self._map(order, origin)
             ingredients.append(self._orders[order])
@@ -114,6 +125,11 @@ class Collector:
             else:
                 self._unmapped[order] += total
 
+        unknown = np.array([self._unknown_drugs.get(order, -1) for order in distinct], np.int32)
+        found = np.flatnonzero((unknown >= 0)[which])
+        events = EventCounts.unranked(numbers[found], unknown[which[found]], rows[found])
+        self._unknown_drug_events.append(events.collapsed())
+
         sizes = np.array([len(concepts) for concepts in ingredients], np.int32)
         flat = np.array([concept for concepts in ingredients for concept in concepts], np.int32)
         starts = np.cumsum(sizes) - sizes
@@ -121,8 +137,7 @@ class Collector:
         for place in range(sizes.max(initial=0)):  # first ingredients, then second ones...
             remaining = remaining[sizes[which[remaining]] > place]
             concepts = flat[starts[which[remaining]] + place]
-            unranked = np.full(len(remaining), NO_RANK, np.int16)
-            events = EventCounts(numbers[remaining], concepts, rows[remaining], unranked)
+            events = EventCounts.unranked(numbers[remaining], concepts, rows[remaining])
             self._events["medication"].append(events.collapsed())
 
     def finish(self) -> Records:
@@ -145,10 +160,13 @@ class Collector:
         del by_kind
         sizes = np.bincount(events.visit, minlength=len(self._visits))
         empty = (sizes == 0) & ~self._visits.excluded
-        uncoded = self._visits.to_frame(np.flatnonzero(empty)) if empty.any() else None
+        uncoded = None
+        if empty.any():
+            uncoded = self._visits.to_frame(np.flatnonzero(empty), "age", "sex")
         self._check_visit_sizes(sizes)
         self._visits.exclude(empty, "visits without any code")
-        return Records(self._event_table(events, concepts), self._coverage(), uncoded)
+        table = self._event_table(events, concepts)
+        return Records(table, self._coverage(), uncoded, self._unmapped_table())
 
     def _number(self, concept: _Concept) -> int:
         return self._concepts.setdefault(concept, len(self._concepts))
@@ -162,6 +180,8 @@ class Collector:
             raise UserError(f"{origin}: {error}") from None
         if order.code and order.system:
             return [self._number(_Concept("medication", order.system, order.code, drug.site))]
+        if not drug.codes and drug.site == SYSTEMIC and not is_supply(order.text):
+            self._unknown_drugs[order] = len(self._unknown_drugs)
         distinct = dict.fromkeys(drug.codes)
         return [self._number(_Concept("medication", "atc", code, drug.site)) for code in distinct]
 
@@ -203,10 +223,21 @@ class Collector:
             columns["rank"] = pd.arrays.IntegerArray(events.rank, unranked)
         return pd.DataFrame(columns | described, copy=False)
 
+    def _unmapped_table(self) -> pd.DataFrame | None:
+        if not self._unknown_drugs:
+            return None
+        # Orders that differ only in a route or an NDC have one text, and so one row.
+        texts = Column.of("order", [order.text for order in self._unknown_drugs])
+        texts = texts.without_unused(sort=True)
+        events = EventCounts.join(self._unknown_drug_events)
+        events = events._replace(concept=texts.codes.astype(np.int32)[events.concept]).collapsed()
+        orders = Column("order", events.concept, texts.categories)
+        return self._visits.to_frame(events.visit).assign(order=orders.to_pandas())
+
     def _coverage(self) -> Coverage:
         unmapped: Counter[str] = Counter()
         for order, rows in self._unmapped.items():
-            unmapped[order.name or order.ndc or order.rxcui or order.atc or "(blank)"] += rows
+            unmapped[order.text] += rows
         commonest = sorted(unmapped.items(), key=lambda item: (-item[1], item[0]))
         return Coverage(
             patients=len(self._visits.patients.categories),

@@ -23,6 +23,11 @@ class EventCounts(NamedTuple):
     rank: np.ndarray
 
     @classmethod
+    def unranked(cls, visit: np.ndarray, concept: np.ndarray, rows: np.ndarray) -> EventCounts:
+        """Events that have no rank, as drugs do not."""
+        return cls(visit, concept, rows, np.full(len(visit), NO_RANK, np.int16))
+
+    @classmethod
     def join(cls, parts: list[EventCounts]) -> EventCounts:
         """Concatenates the parts, of which there may be none."""
         empty = cls(*(np.empty(0, dtype) for dtype in (np.int32, np.int32, np.int32, np.int16)))

@@ -88,9 +88,15 @@ class Records:
     - `year`: `Int16`, the visit's real calendar year, where times are shifted.
     - `split`: categorical, one of `SPLITS`, the same on all of a patient's rows.
 
-    `uncoded` has the `patient_id`, `visit_id` and `time` of the visits without any event, if any.
+    Two more tables have a visit's `patient_id`, `visit_id` and `time`. Each is None if empty:
+
+    - `uncoded` has the visits without any event, with their `age` and `sex` if the source has them.
+    - `unmapped` has a row for each visit and distinct drug order that could not be mapped, with its
+      text as the categorical `order`. Orders on a local route and supplies are left out. Its visits
+      are in `events` or in `uncoded`.
     """
 
     events: pd.DataFrame
     coverage: Coverage
     uncoded: pd.DataFrame | None = None
+    unmapped: pd.DataFrame | None = None

@@ -10,7 +10,7 @@ import pandas as pd
 from ehr_jax.errors import UserError
 from ehr_jax.readers import values
 from ehr_jax.readers.records import SPLITS
-from ehr_jax.tabular.columns import MISSING, Column, Rows
+from ehr_jax.tabular.columns import MISSING, Column
 
 MAX_VISITS_PER_PATIENT = 5000
 MAX_ID_LENGTH = 255  # a cohort stores every id at the width of the longest
@@ -115,10 +115,16 @@ class VisitIndex:
                 columns[name] = convert(self.attributes[name])[numbers]
         return columns
 
-    def to_frame(self, numbers: np.ndarray) -> pd.DataFrame:
-        """The `patient_id`, `visit_id` and `time` of these visits."""
-        frame = Rows(patient_id=self.patients, visit_id=self.ids).select(numbers).to_pandas()
-        return frame.assign(time=self.attributes["time"][numbers])
+    def to_frame(self, numbers: np.ndarray, *attributes: str) -> pd.DataFrame:
+        """The ids and `time` of these visits, and those of `attributes` that the source has."""
+        columns: dict[str, Any] = {
+            "patient_id": self.patients[numbers].without_unused().to_pandas(),
+            "visit_id": self.ids[numbers].without_unused().to_pandas(),
+        }
+        for name in ("time", *attributes):
+            if name in self.attributes:
+                columns[name] = _EVENT_COLUMNS[name](self.attributes[name][numbers])
+        return pd.DataFrame(columns)
 
     def _one_row_each(
         self, patients: Column, ids: Column, attributes: VisitAttributes

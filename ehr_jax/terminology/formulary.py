@@ -52,11 +52,19 @@ class Product:
 
 @dataclasses.dataclass(frozen=True)
 class Formulary:
-    """Ingredients by name, products by the words of each name, and ingredients by ATC code."""
+    """Everything that the project's own tables say of drugs' names.
+
+    Attributes:
+        ingredients: The ingredients, by name.
+        products: What each name stands for, by its words.
+        by_code: The ingredients, by ATC code.
+        supplies: The names of equipment, such as insulin syringes, which is no drug.
+    """
 
     ingredients: dict[str, Ingredient]
     products: dict[Words, Product]
     by_code: dict[str, Ingredient]
+    supplies: frozenset[Words]
 
 
 def data_rows(file_name: str) -> list[dict[str, str]]:
@@ -70,6 +78,7 @@ def load_formulary() -> Formulary:
     """The formulary, read on first use."""
     ingredients: dict[str, Ingredient] = {}
     products: dict[Words, Product] = {}
+    supplies: set[Words] = set()
 
     def add_names(names: str, members: tuple[Ingredient, ...]) -> None:
         for entry in filter(None, names.split(";")):
@@ -83,7 +92,10 @@ def load_formulary() -> Formulary:
         ingredients[name] = _parse_ingredient(name, row["codes"])
         add_names(f"{name};{row['other_names']}", (ingredients[name],))
     for row in data_rows("combinations.csv"):
-        members = filter(None, row["ingredients"].split("+"))
+        members = row["ingredients"].split("+") if row["ingredients"] else []
+        if members == ["supplies"]:
+            members = []
+            supplies.update(map(split_words, row["names"].split(";")))
         add_names(row["names"], tuple(ingredients[name] for name in members))
     by_code = {
         code: each
@@ -92,7 +104,7 @@ def load_formulary() -> Formulary:
         # Artificial tears and the codes of whole classes stand for many ingredients.
         if len(code) == 7 and code != "S01XA20"
     }
-    return Formulary(ingredients, products, by_code)
+    return Formulary(ingredients, products, by_code, frozenset(supplies))
 
 
 def _parse_ingredient(name: str, notation: str) -> Ingredient:

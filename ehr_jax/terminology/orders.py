@@ -66,6 +66,12 @@ def read_order(text: str) -> Product:
     return Product(tuple(ingredients), route)
 
 
+def is_supply(text: str) -> bool:
+    """Whether an order begins with the name of equipment, such as an insulin syringe."""
+    words = split_words(text)
+    return any(words[: len(name)] == name for name in load_formulary().supplies)
+
+
 def choose_route(order: Product, route_value: str | None) -> str | None:
     """The route column's route, or else the one in the order's text."""
     route = parse_route(route_value)

@@ -77,7 +77,12 @@ def test_a_person_year_is_a_visit_in_every_format(tmp_path, form):
     assert rows(records, "system", kind="diagnosis") == ["icd10"]
     assert rows(records, "code", route="eye") == ["S01ED01"]
     assert "rank" not in records.events
-    assert records.uncoded["visit_id"].tolist() == ["2310002101-2018"]
+    uncoded = records.uncoded[["visit_id", "age", "sex"]].to_numpy().tolist()
+    assert uncoded == [["2310002101-2018", 30, "M"]]
+    assert records.unmapped[["visit_id", "order"]].to_numpy().tolist() == [
+        ["2210001101-2017", "(masked)"],
+        ["2210001101-2018", "ANGIOTENSIN II INHIBITORS"],
+    ]
     assert records.coverage.unmapped_drugs == {"(masked)": 1, "ANGIOTENSIN II INHIBITORS": 1}
     assert records.coverage.skipped["conditions whose code is masked or unknown"] == 1
 

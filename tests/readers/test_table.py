@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from ehr_jax import readers
+from ehr_jax import readers, tabular
 from ehr_jax.errors import UserError
 from ehr_jax.readers.collector import MAX_CODES_PER_VISIT
 from ehr_jax.readers.visits import MAX_VISITS_PER_PATIENT
@@ -210,3 +210,31 @@ def test_limits_keep_everything_up_to_them_and_refuse_more():
     assert len(events(visit_id=visits[1:]).events) == MAX_VISITS_PER_PATIENT
     with pytest.raises(UserError, match="patient '1' has 5,001 visits, over the limit"):
         events(visit_id=visits)
+
+
+@pytest.mark.parametrize("chunk_rows", [2, 100])
+def test_unmapped_systemic_orders_are_listed_once_for_each_visit(monkeypatch, chunk_rows):
+    monkeypatch.setattr(tabular, "CHUNK_ROWS", chunk_rows)
+    frame = pd.DataFrame(
+        [
+            ("p2", "v3", "2021-01-01", "Unknownol", None),
+            ("p1", "v1", "2020-01-01", "Lisinopril", "PO"),
+            ("p1", "v1", "2020-01-01", "Unknownol", "PO"),
+            ("p1", "v1", "2020-01-01", "Insulin syringe 1 mL", None),
+            ("p1", "v1", "2020-01-01", "Unknownol", "IV"),
+            ("p1", "v1", "2020-01-01", "Otherol if blood glucose is high", None),
+            ("p1", "v2", "2020-06-01", "Unknownol", "both eyes"),
+            ("p1", "v2", "2020-06-01", "Unknownol cream", None),
+        ],
+        columns=["patient_id", "visit_id", "time", "code", "route"],
+    ).assign(kind="medication")
+    records = readers.from_dataframe(frame)
+    assert records.unmapped.to_dict("list") == {
+        "patient_id": ["p1", "p1", "p2"],
+        "visit_id": ["v1", "v1", "v3"],
+        "time": [pd.Timestamp(year) for year in ("2020", "2020", "2021")],
+        "order": ["Otherol if blood glucose is high", "Unknownol", "Unknownol"],
+    }
+    assert records.coverage.unmapped_medication_rows == 7
+    assert list(records.uncoded) == ["patient_id", "visit_id", "time"]
+    assert readers.from_dataframe(frame.iloc[[1, 3, 6]]).unmapped is None
