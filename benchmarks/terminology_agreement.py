@@ -157,7 +157,7 @@ def interaction_agreement(path: Path) -> dict[str, tuple[int, int, int]]:
     """Pairs in the list, in the rules and in both, among formulary drugs that the list has."""
     usual = (each.code_for(SYSTEMIC) for each in load_formulary().ingredients.values())
     codes = sorted({code for code in usual if code and len(code) == 7})
-    listed, ruled = load_interactions(path).matrix(codes), load_interactions().matrix(codes)
+    listed, ruled = (load_interactions(each).matrix(codes, "minor") for each in (path, None))
     in_list = listed.any(axis=0)
     subsets = {
         "all drugs": in_list,

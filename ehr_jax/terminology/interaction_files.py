@@ -5,6 +5,7 @@ import csv
 import hashlib
 import itertools
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ _COLUMNS = {
 }
 _CID = re.compile(r"CID[0-9]+", re.IGNORECASE)
 _CID_TABLE = "drug-atc.csv"
+_EXAMPLES = 5
 
 
 class Interaction(NamedTuple):
@@ -63,20 +65,27 @@ def read_interaction_file(path: Path) -> tuple[str, list[Interaction], dict[str,
         codes_by_cid = _read_cid_table(files[1], path)
     codes = {drug: codes_by_cid.get(drug.upper()) or _codes_of(drug) for drug in drugs}
 
-    rules, unmapped = [], collections.Counter[str]()
+    rules, unmapped, lost = [], collections.Counter[str](), 0
     for first, second, severity, mechanism in frame.to_numpy().tolist():
         if not (first and second):
             raise UserError(f"{path}: the row of {first or second or severity!r} lacks a drug.")
         unmapped.update(drug for drug in (first, second) if not codes[drug])
+        lost += not (codes[first] and codes[second])
         for pair in itertools.product(codes[first], codes[second]):
             rules.append(Interaction(*pair, severities[severity], mechanism))
-    if not rules:
+    if lost > len(frame) / 2:
+        example, *others = (repr(drug) for drug, _ in unmapped.most_common(_EXAMPLES))
         raise UserError(
-            f"{path} has no pair in which both drugs are known: {unmapped.most_common(1)[0][0]!r} "
-            "is not. Give ATC codes, drug names, or PubChem ids such as CID000002244."
+            f"{path} has an unknown drug in {lost:,} of its {len(frame):,} pairs: {example} is not "
+            f"known{''.join(f', nor {each}' for each in others)}. Give ATC codes, drug names, or "
+            "PubChem ids such as CID000002244."
         )
-    digest = hashlib.sha256(b"".join(map(_file_hash, files))).hexdigest()
-    return f"{path.name} ({digest[:8]})", rules, dict(unmapped.most_common())
+    return f"{path.name} ({content_hash(files)})", rules, dict(unmapped.most_common())
+
+
+def content_hash(paths: Iterable[Path]) -> str:
+    """Eight hexadecimal digits that name the version of some files of rules."""
+    return hashlib.sha256(b"".join(map(_file_hash, paths))).hexdigest()[:8]
 
 
 def _file_hash(path: Path) -> bytes:
