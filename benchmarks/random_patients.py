@@ -49,7 +49,7 @@ def random_examples(task: Task, patients: int = PATIENTS) -> Examples:
     else:
         targets, asked = code_sets(patients, *kinds[task.label_kind]), visits.last
     counts, ids = np.diff(targets.indptr), visits.visit_ids[asked]
-    return Examples(visits, task.label_kind, asked, ids, targets, counts, counts > 0)
+    return Examples(visits, task.label_kind, asked, ids, targets, counts, counts > 0, counts > 0)
 
 
 def _vocabulary(kind: str, size: int) -> tuple[str, ...]:

@@ -1,88 +1,106 @@
-"""Turns a new patient's drug scores into a recommended set, with its interactions."""
+"""Turns new patients' drug scores into safe recommendations, and says what would change."""
 
-import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
-from jaxtyping import Bool, Float, Shaped
 
-from ehr_jax.cohort.visits import Visits
-from ehr_jax.errors import UserError, unknown_name
-from ehr_jax.metrics.labels import LabelSets, Scores
-from ehr_jax.task import Advice, Examples
+from csrec_jax import flags
+from csrec_jax.safety import SafetyCheck
+from csrec_jax.safety.history import falls_under
+from csrec_jax.timeline import NEXT, latest_lists
+from ehr_jax.cohort.naming import cohort_names, known_ancestor
+from ehr_jax.cohort.visits import code_columns
+from ehr_jax.errors import UserError
+from ehr_jax.metrics.labels import LabelSets
+from ehr_jax.task import Advice, Cases, Summary
 from ehr_jax.terminology.atc import is_atc
 from ehr_jax.terminology.formulary import load_formulary
-from ehr_jax.terminology.interactions import SEVERITIES, Interactions
-from ehr_jax.terminology.names import code_name
 from ehr_jax.terminology.words import split_words
 
-_LEVELS = ("none", *SEVERITIES)
+_NOTES = ("withheld", "cautions", "interactions")
+# Indexed by 2 × whether the patient takes the drug, plus whether it is recommended.
+_CHANGES = np.array(["", "start", "stop", "continue"], object)
 
 
-class Limits(NamedTuple):
-    """A user's limits on a recommended set: drugs or classes, and the worst interaction."""
+class Request(NamedTuple):
+    """A user's options.
 
-    avoid: tuple[str, ...] = ()
-    max_severity: str = ""
+    Attributes:
+        avoid: Drug names or ATC codes to leave out.
+        max_severity: The worst interaction to allow, or empty for the check's default.
+        check: The safety check, or None if it is turned off.
+    """
 
-
-def advise(
-    source: Visits, questions: Examples, margins: Scores, interactions: Interactions, limits: Limits
-) -> Advice:
-    """The recommended sets within the limits. `margins` is by how much scores pass the cut."""
-    labels = questions.labels
-    avoid = [code for entry in limits.avoid for code in _codes_to_avoid(entry, labels)]
-    drugs, taken = _previous_drugs(source, avoid)
-    allowed = ~_avoided(labels, avoid)
-    wanted = (margins >= 0) & allowed
-    chosen = wanted.copy()
-    if limits.max_severity:
-        if limits.max_severity not in _LEVELS:
-            raise unknown_name("severity", limits.max_severity, _LEVELS)
-        worst = _LEVELS.index(limits.max_severity)
-        chosen &= ~(taken @ (_levels(interactions, drugs, labels) > worst))
-        conflicts = _levels(interactions, labels, labels) > worst
-        for patient in np.flatnonzero(((chosen @ conflicts) & chosen).any(axis=1)):
-            chosen[patient] = best_set(margins[patient], chosen[patient], conflicts)
-    notes = np.full(chosen.shape, "", object)
-    # A drug that the limit withheld is listed with its interactions too, which say why.
-    _note(notes, wanted, interactions, labels, labels, chosen, "recommended")
-    within = np.strings.startswith(np.array(drugs, str)[None, :], np.array(labels)[:, None])
-    others = taken & ~(chosen @ within)
-    _note(notes, wanted, interactions, labels, drugs, others, "previous visit")
-    return Advice(allowed, wanted, {"recommended": chosen, "interactions": notes})
+    avoid: tuple[str, ...]
+    max_severity: str
+    check: SafetyCheck | None
 
 
-def best_set(
-    margins: Float[np.ndarray, " labels"],
-    candidates: Bool[np.ndarray, " labels"],
-    conflicts: Bool[np.ndarray, "labels labels"],
-) -> Bool[np.ndarray, " labels"]:
-    """The candidates with the greatest total margin among which no pair conflicts."""
-    places = np.flatnonzero(candidates)
-    first, second = np.nonzero(np.triu(conflicts[np.ix_(places, places)]))
-    one_hot = np.eye(len(places))
-    solution = scipy.optimize.milp(
-        -1e-6 - margins[places].astype(float),  # A drug right at the threshold is still wanted.
-        integrality=1,
-        bounds=(0, 1),
-        constraints=(one_hot[first] + one_hot[second], 0, 1),
-        options={"mip_rel_gap": 0},
-    )
-    return np.isin(np.arange(len(margins)), places[solution.x > 0.5])
+def advise(cases: Cases, wanted: LabelSets, request: Request) -> Advice:
+    """The output columns, given the sets that the model would recommend."""
+    record, labels, check = cases.record, cases.questions.labels, request.check
+    avoided = [code for entry in request.avoid for code in _codes_to_avoid(entry, labels)]
+    allowed = np.array([not falls_under(label, avoided) for label in labels])
+    outside, answered = flags.outside(cases), np.isfinite(cases.scores[:, :1])
+    inside = answered & (np.array(outside) == "")[:, None]
+    recommended = wanted = wanted & allowed & inside
+    notes = {column: np.full(wanted.shape, "", object) for column in _NOTES}
+    if check:
+        limits: dict[str, Any] = {"avoided": avoided, "max_severity": request.max_severity}
+        review = check.review(record, record.last, labels, **limits)
+        margins = np.where(wanted, cases.scores, -1)
+        recommended = review.select(margins)
+        notes = {
+            column: np.where(answered, text, "")
+            for column, text in review.notes(margins, recommended).items()
+        }
+    # Outside its cohort the model says nothing, but the rules can still stop a drug.
+    taken = _taken(cases) & (inside | (notes["withheld"] != ""))
+    visit_ids = record.visit_ids[record.last].astype(object)
+    columns = {
+        "recommended": recommended,
+        "change": _CHANGES[2 * taken + recommended],
+        **{column: notes[column] for column in _NOTES},
+        "visit_id": np.broadcast_to(visit_ids[:, None], wanted.shape),
+        "checked_with": np.broadcast_to(
+            np.array(check.source if check else "", object), wanted.shape
+        ),
+    }
+    said = [
+        " | ".join(filter(None, own)) for own in zip(outside, flags.unread(record), strict=True)
+    ]
+    return Advice(allowed, wanted | taken, columns, said)
 
 
-def _previous_drugs(
-    source: Visits, avoid: Sequence[str]
-) -> tuple[tuple[str, ...], Bool[np.ndarray, "patients drugs"]]:
-    """They are taken to continue, unless they are avoided."""
-    previous = source.codes["medication"][np.maximum(source.last - 1, 0)]
-    taken = previous.astype(bool).toarray() & (source.lengths > 1)[:, None]
-    codes = source.vocabularies["medication"]
-    kept = np.flatnonzero(taken.any(axis=0) & ~_avoided(codes, avoid))
-    return tuple(codes[i] for i in kept), taken[:, kept]
+def summary(rows: Sequence[Mapping[str, Any]]) -> Summary:
+    """One patient's flags, and then the drugs to stop, start and continue."""
+    visit_id, flag = rows[0]["visit_id"], rows[0]["flag"]
+    title = "Drugs for the next visit" if visit_id == NEXT else f"Drugs for visit {visit_id}"
+    answered = not (flag.startswith(flags.OUTSIDE) or np.isnan(rows[0]["probability"]))
+    lines = [("Flag", f"{own[0].upper()}{own[1:]}.") for own in flag.split(" | ") if own]
+    for change in "stop", "start", "continue":
+        for row in (row for row in rows if row["change"] == change):
+            why = row["withheld"].replace(" | ", "; ")
+            why = (
+                f"withheld for {why}"
+                if why
+                else f"prescribed with a chance of {row['probability']:.0%}"
+            )
+            lines.append((change.capitalize(), f"{row['name']} ({row['code']}), {why}".strip()))
+    if not any(row["recommended"] for row in rows):
+        lines.append(("", "No drug is recommended." if answered else "No recommendation is made."))
+    return Summary(title, lines, answered)
+
+
+def _taken(cases: Cases) -> LabelSets:
+    """The labels on each patient's latest list of drugs."""
+    record, labels = cases.record, cases.questions.labels
+    names = cohort_names(record.vocabularies["medication"], "medication", cases.config)
+    names = [name and known_ancestor(name, code_columns(labels)) for name in names]
+    lists = latest_lists(record)
+    listed = record.take(np.maximum(lists, 0)).rename("medication", names, labels)
+    return listed.codes["medication"].toarray() & (lists >= 0)[:, None]
 
 
 def _codes_to_avoid(entry: str, labels: Sequence[str]) -> list[str]:
@@ -96,47 +114,3 @@ def _codes_to_avoid(entry: str, labels: Sequence[str]) -> list[str]:
         f"Cannot avoid {entry!r}: it is neither a known drug nor a known ATC code. Give bare "
         "names, with commas between them."
     )
-
-
-def _avoided(labels: Sequence[str], codes: Sequence[str]) -> Bool[np.ndarray, " labels"]:
-    """A label that is a class goes with any of its members."""
-    matches = ([label.startswith(c) or c.startswith(label) for c in codes] for label in labels)
-    return np.array([any(row) for row in matches], bool)
-
-
-@functools.lru_cache(maxsize=100_000)
-def _level_row(interactions: Interactions, drug: str, labels: tuple[str, ...]) -> list[int]:
-    # Recommending a drug's own class is continuing it, not adding a second one.
-    found = (
-        [] if drug.startswith(label) else interactions.between(drug, label) for label in labels
-    )
-    return [_LEVELS.index(rules[0].severity) if rules else 0 for rules in found]
-
-
-def _levels(
-    interactions: Interactions, drugs: Sequence[str], labels: tuple[str, ...]
-) -> Shaped[np.ndarray, "drugs labels"]:
-    """The worst severity of each pair, as an index into `_LEVELS`."""
-    rows = [_level_row(interactions, drug, labels) for drug in drugs]
-    return np.array(rows, int).reshape(len(drugs), len(labels))
-
-
-def _note(
-    notes: np.ndarray,
-    chosen: LabelSets,
-    interactions: Interactions,
-    labels: tuple[str, ...],
-    drugs: Sequence[str],
-    present: Bool[np.ndarray, "patients drugs"],
-    role: str,
-) -> None:
-    """Adds a sentence to each chosen label for each present drug that it interacts with."""
-    for drug, label in zip(*np.nonzero(_levels(interactions, drugs, labels)), strict=True):
-        patients = np.flatnonzero(present[:, drug] & chosen[:, label])
-        if len(patients):
-            rule = interactions.between(labels[label], drugs[drug])[0]
-            partner = f"{drugs[drug]} {code_name('medication', drugs[drug])}".strip()
-            why = f": {rule.mechanism}" if rule.mechanism else ""
-            sentence = f"{rule.severity} with {partner} ({role}){why} [{interactions.source}]"
-            old = notes[patients, label]
-            notes[patients, label] = np.where(old == "", sentence, old + f" | {sentence}")

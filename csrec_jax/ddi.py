@@ -12,12 +12,12 @@ Interacting = Float[Array, "labels labels"]
 def ddi_priors(
     training: Examples, interactions: Interactions, *unused: object
 ) -> dict[str, Float[np.ndarray, "labels labels"]]:
-    """Returns priors whose matrix `ddi` is 1 where two labels interact, and 0 elsewhere."""
-    return {"ddi": interactions.matrix(training.labels).astype(np.float32)}
+    """Returns priors whose matrix `ddi` weighs each pair of labels by its severity, from 0 to 1."""
+    return {"ddi": interactions.weights(training.labels)}
 
 
 def interacting_pairs(
     drugs: Float[Array, "examples labels"], ddi: Interacting
 ) -> Float[Array, " examples"]:
-    """Returns pᵀ A p, the expected number of interacting pairs of drugs, counting each twice."""
+    """Returns pᵀ A p, the expected weight of the interacting pairs, counting each twice."""
     return ((drugs @ ddi) * drugs).sum(axis=1)

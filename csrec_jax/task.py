@@ -1,60 +1,72 @@
 """Recommend each visit's drugs from diagnoses and procedures up to it, and drugs before it."""
 
 import dataclasses
+import functools
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Float
 
-from csrec_jax.advice import Limits, advise
-from csrec_jax.metrics import ddi_rate, drug_pairs, patient_shares
+from csrec_jax import advice, metrics
+from csrec_jax.decoding import IF_ANY, RECOMMENDED, Sets, rules
+from csrec_jax.references import repeated, repeated_if_any
+from csrec_jax.safety import Review, SafetyCheck
+from csrec_jax.timeline import timeline
 from ehr_jax.cohort.build import Cohort
 from ehr_jax.cohort.config import CohortConfig
-from ehr_jax.cohort.visits import Visits
+from ehr_jax.cohort.visits import OTHER_MEDICATION, Visits
 from ehr_jax.errors import UserError
-from ehr_jax.metrics.decoding import THRESHOLDS, margins
-from ehr_jax.metrics.labels import (
-    LabelSets,
-    Scores,
-    average_precision,
-    f1,
-    jaccard,
-    rare_labels,
-    ratio,
-)
-from ehr_jax.metrics.weighted import Metric, mean, pooled
+from ehr_jax.metrics.labels import LabelSets, Scores, jaccard
+from ehr_jax.metrics.weighted import Metric, pooled
 from ehr_jax.settings import require
-from ehr_jax.task import Advice, Decoder, Examples, Frequency, Prediction, Task
+from ehr_jax.task import Advice, Cases, Decoder, Examples, Frequency, Prediction, Task
+from ehr_jax.terminology.contraindications import load_contraindications
 from ehr_jax.terminology.interactions import Interaction, Interactions, load_interactions
 
 HYPERTENSION = ("icd9:401-405", "icd10:I10-I1A")
 ANTIHYPERTENSIVES = ("C02", "C03", "C07", "C08", "C09")
+_PAPERS_METRICS = ("jaccard", "prauc", "f1", "ddi_rate")
+# It names no version, so that a run still resumes after the project's rules are corrected.
+_OWN_RULES = "ehr-jax rules (model-labelled)"
 
 
 class MedicationTask(Task):
-    """Medication recommendation. Its knowledge is the `Interactions` between drugs."""
+    """Medication recommendation at every visit. Its knowledge is the drugs' `Interactions`."""
 
     name = "medication"
     label_kind = "medication"
-    headline = ("jaccard", "prauc", "f1", "ddi_rate")
-    selection_metric = "jaccard"
-    saved_sets = ("recommended",)
+    headline: ClassVar[tuple[str, ...]] = ("jaccard_all_visits", *_PAPERS_METRICS)
+    selection_metric = "jaccard_all_visits"
+    saved_sets = (RECOMMENDED, IF_ANY)
+    preset = frozendict(decoding="auto")
+    papers_protocol = frozendict(empty_targets=False, other_medications=False, order_counts=False)
+
+    timeline = staticmethod(timeline)
+    summary = staticmethod(advice.summary)
 
     def with_knowledge(self, ddi_file: str = "") -> Self:
         return type(self)(load_interactions(Path(ddi_file) if ddi_file else None))
 
     def stored_knowledge(self, labels: Sequence[str]) -> dict[str, Any]:
-        return self.sources | {"ddi_rules": self.knowledge.rules_about(labels)}
+        own = self.knowledge.is_own
+        return self.sources | {"ddi_rules": [] if own else self.knowledge.rules_about(labels)}
 
     def restored(self, stored: Mapping[str, Any]) -> Self:
-        rules = map(Interaction._make, stored["ddi_rules"])
-        return type(self)(Interactions(stored["ddi_source"], rules, {}))
+        """A user's list comes back as it was stored, and the project's rules are today's."""
+        saved = Interactions(stored["ddi_source"], map(Interaction._make, stored["ddi_rules"]), {})
+        return type(self)(load_interactions() if saved.is_own else saved)
 
     @property
     def sources(self) -> dict[str, str]:
-        return {"ddi_source": self.knowledge.source}
+        contraindications = self._check.contraindications.source
+        return {"ddi_source": self.knowledge.source, "contraindication_source": contraindications}
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {"ddi_source": _OWN_RULES if self.knowledge.is_own else self.knowledge.source}
 
     @property
     def warnings(self) -> list[str]:
@@ -71,15 +83,21 @@ class MedicationTask(Task):
             systemic_only=True,
             atc_length=5,
             min_prescriptions=2000,
+            empty_targets=True,
+            other_medications=True,
+            order_counts=True,
         )
+        if dataset == "meps":
+            return dataclasses.replace(config, map_to_icd9=False)
         if dataset == "diabetes130":
             return dataclasses.replace(config, condition=(), drug_classes=("A10",), atc_length=7)
         return config
 
-    def check(self, cohort: CohortConfig, training: Any) -> None:
+    def under(self, cohort: CohortConfig, training: Any) -> Task:
         require(cohort, "diagnoses_only", not cohort.diagnoses_only, "false for drugs")
         # A held-out history holds the drugs that its earlier visits are scored on.
         require(training, "transductive", not training.transductive, "false for drugs")
+        return self if cohort.empty_targets else PapersTask(self.knowledge)
 
     def examples(self, cohort: Cohort) -> Examples:
         visits = cohort.visits
@@ -97,87 +115,118 @@ class MedicationTask(Task):
             visit_ids=visits.visit_ids,
             targets=visits.codes["medication"],
             true_counts=sizes,
-            scored=(sizes > 0) & cohort.eligible,
+            scored=((sizes > 0) | cohort.config.empty_targets) & cohort.eligible,
+            eligible=cohort.eligible,
+            record=cohort.record,
         )
 
     def decoder_qualities(
         self, decoding: str, examples: Examples, scores: Scores
-    ) -> Float[np.ndarray, " candidates"]:
-        return self.selection(decoding, examples, scores).terms[:, :-1].sum(axis=0)
+    ) -> Float[np.ndarray, "2 candidates"]:
+        """Each rule's total Jaccard: for the set that may be empty, and for the other."""
+        both = (_jaccards(decoding, examples, Sets(scores), if_any) for if_any in (False, True))
+        return np.array([metric.terms[:, :-1].sum(axis=0) for metric in both])
 
-    def best_decoder(self, decoding: str, qualities: Float[np.ndarray, " candidates"]) -> Decoder:
-        return {"threshold": THRESHOLDS[decoding][qualities.argmax()]}
+    def best_decoder(self, decoding: str, qualities: Float[np.ndarray, "2 candidates"]) -> Decoder:
+        (threshold, weight), (if_any, _) = (rules(decoding)[own.argmax()] for own in qualities)
+        return {"threshold": threshold, "empty_weight": weight, "threshold_if_any": if_any}
 
     def decode(self, decoder: Decoder, scores: Scores) -> Prediction:
-        return Prediction(scores, {"recommended": margins(scores, decoder["threshold"]) >= 0})
+        sets = Sets(scores)
+        recommended = sets.recommended(decoder["threshold"], decoder["empty_weight"])
+        if_any = sets.if_any(decoder["threshold_if_any"])
+        return Prediction(scores, {RECOMMENDED: recommended, IF_ANY: if_any})
 
     def selection(self, decoding: str, examples: Examples, scores: Scores) -> Metric:
-        truth, shares = examples.truth, patient_shares(examples.patient, examples.scored)
-        values = [jaccard(truth, margins(scores, own) >= 0) for own in THRESHOLDS[decoding]]
-        return pooled((shares * values).T, shares)
+        return _jaccards(decoding, examples, Sets(scores), if_any=False)
 
     def references(
         self, frequency: Frequency, examples: Examples
     ) -> dict[str, Prediction | Scores]:
-        previous = examples.recency(decay=0).astype(bool).toarray()
+        def reference(previous: LabelSets, known: np.ndarray) -> Prediction:
+            recommended = repeated(previous, known, frequency)
+            sets = {RECOMMENDED: recommended, IF_ANY: repeated_if_any(previous, frequency)}
+            return Prediction((previous + frequency) / 2, sets)
+
+        previous, later = metrics.previous_drugs(examples), examples.earlier_visits > 0
         return {
-            name: Prediction(own + frequency, {"recommended": repeated(own, frequency)})
-            for name, own in {"frequency": np.zeros_like(previous), "repeat": previous}.items()
+            "frequency": reference(np.zeros_like(previous), np.zeros_like(later)),
+            "repeat": reference(previous, later),
         }
-
-    def target_metrics(self, examples: Examples) -> dict[str, Metric]:
-        given = examples.truth & examples.scored[:, None]
-        pairs = drug_pairs(given, self.knowledge.matrix(examples.labels))
-        return {"prescribed_ddi_rate": ddi_rate(*pairs)}
-
-    def recalled(self, prediction: Prediction) -> LabelSets:
-        return prediction.sets["recommended"]
 
     def metrics(
         self, examples: Examples, prediction: Prediction, frequency: Frequency
     ) -> dict[str, Metric]:
-        scored, scores, chosen = examples.scored, prediction.scores, prediction.sets["recommended"]
-        truth, shares = examples.truth & scored[:, None], patient_shares(examples.patient, scored)
-        harmful, pairs = drug_pairs(
-            chosen & scored[:, None], self.knowledge.matrix(examples.labels)
+        interacting, review = _findings(self._check, examples)
+        return (
+            metrics.of_all_visits(examples, prediction)
+            | metrics.of_the_papers(examples, prediction, frequency, interacting)
+            | metrics.of_the_check(examples, prediction, review)
         )
-        rare, cold = rare_labels(frequency), scored & (examples.inputs.position[examples.rows] == 0)
-        rare_truth, rare_chosen = truth[:, rare], chosen[:, rare] & scored[:, None]
-        return {
-            "jaccard": mean(jaccard(truth, chosen), shares),
-            "prauc": mean(average_precision(truth, scores), shares),
-            "f1": mean(f1(truth, chosen), shares),
-            "ddi_rate": ddi_rate(harmful, pairs),
-            "ddi_rate_per_visit": mean(ratio(harmful, pairs), shares),
-            "first_visit_jaccard": mean(jaccard(truth, chosen), cold),
-            "rare_recall": pooled((rare_truth & rare_chosen).sum(axis=1), rare_truth.sum(axis=1)),
-            "recommended_when_none": mean(chosen.sum(axis=1) > 0, examples.true_counts == 0),
-        }
 
-    def request(self, avoid: str | Sequence[str] = (), max_severity: str = "") -> Limits:  # type: ignore[override]
-        return Limits((avoid,) if isinstance(avoid, str) else tuple(avoid), max_severity)
+    def target_metrics(self, examples: Examples) -> dict[str, Metric]:
+        return metrics.of_prescribing(examples, *_findings(self._check, examples))
 
-    def timeline(self, record: Visits) -> Visits:
-        return record
+    def recalled(self, prediction: Prediction) -> LabelSets:
+        return prediction.sets[RECOMMENDED]
+
+    def request(  # type: ignore[override]
+        self,
+        avoid: str | Sequence[str] = (),
+        max_severity: str = "",
+        contraindications: str | os.PathLike = "",
+        safety: bool = True,
+    ) -> advice.Request:
+        if not safety and (max_severity or contraindications):
+            raise UserError(
+                "max_severity and contraindications need the safety check. Leave it on."
+            )
+        check = self._check
+        if contraindications:
+            own = load_contraindications(Path(contraindications).expanduser())
+            check = SafetyCheck(self.knowledge, own)
+        avoided = (avoid,) if isinstance(avoid, str) else tuple(avoid)
+        return advice.Request(avoided, max_severity, check if safety else None)
 
     def hidden_kinds(self, visits: Visits, config: CohortConfig) -> list[str]:
-        return ["medication"] if config.same_visit_codes else list(visits.codes)
+        drugs = ("medication", OTHER_MEDICATION)
+        return [kind for kind in visits.codes if kind in drugs or not config.same_visit_codes]
 
-    def advise(
-        self, record: Visits, questions: Examples, scores: Scores, decoder: Decoder, request: Limits
-    ) -> Advice:
-        passed = np.nan_to_num(margins(scores, decoder["threshold"]), nan=-1)
-        return advise(record, questions, passed, self.knowledge, request)
+    def advise(self, cases: Cases, request: advice.Request) -> Advice:
+        decoder, sets = cases.decoder, Sets(np.nan_to_num(cases.scores))
+        wanted = sets.recommended(decoder["threshold"], decoder["empty_weight"])
+        return advice.advise(cases, wanted, request)
 
-    def heading(self, visit_id: str) -> str:
-        return f"Drugs for visit {visit_id}"
+    @functools.cached_property
+    def _check(self) -> SafetyCheck:
+        return SafetyCheck(self.knowledge, load_contraindications())
 
 
-def repeated(previous: Any, frequency: Any) -> Any:
-    """`repeat`'s sets, from NumPy or JAX arrays: the previous drugs, or else the usual ones.
+class PapersTask(MedicationTask):
+    """The papers' protocol, which trains and chooses on the visits with a drug alone."""
 
-    The usual drugs are those on over half of the training targets, or else the commonest.
-    """
-    xp = previous.__array_namespace__()
-    usual = (frequency > 0.5) | (xp.arange(len(frequency)) == frequency.argmax())
-    return xp.where(previous.any(axis=1, keepdims=True), previous, usual[None])
+    headline = _PAPERS_METRICS
+    selection_metric = "jaccard"
+
+    def best_decoder(self, decoding: str, qualities: Float[np.ndarray, "2 candidates"]) -> Decoder:
+        threshold = super().best_decoder(decoding, qualities)["threshold_if_any"]
+        return {"threshold": threshold, "empty_weight": 0, "threshold_if_any": threshold}
+
+    def selection(self, decoding: str, examples: Examples, scores: Scores) -> Metric:
+        return _jaccards(decoding, examples, Sets(scores), if_any=True)
+
+
+def _jaccards(decoding: str, examples: Examples, sets: Sets, if_any: bool) -> Metric:
+    """The mean Jaccard under each candidate rule, of one of the two sets over its own targets."""
+    targets = metrics.with_a_drug(examples) if if_any else examples.eligible
+    truth, shares = examples.truth, metrics.patient_shares(examples.patient, targets)
+    chosen = (sets.if_any(own[0]) if if_any else sets.recommended(*own) for own in rules(decoding))
+    return pooled(np.column_stack([shares * jaccard(truth, own) for own in chosen]), shares)
+
+
+@functools.lru_cache(maxsize=1)
+def _findings(check: SafetyCheck, examples: Examples) -> tuple[np.ndarray, Review]:
+    """Which labels interact, and the check's review, which every seed and reference shares."""
+    assert examples.record
+    review = check.review(examples.record, examples.rows, examples.labels)
+    return check.interactions.matrix(examples.labels), review

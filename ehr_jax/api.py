@@ -97,6 +97,7 @@ def train_in(
     observer.prepared(prepared)
     with ownership.claim(folder, config, prepared.fingerprints):
         if saved := states.restore(folder):
+            prepared = dataclasses.replace(prepared, priors=saved.priors)
             observer.resumed(saved.history)
         if not isinstance(saved, states.TrainedModel):
             (saved,) = fit(prepared, saved=saved, workdir=folder, observer=observer)

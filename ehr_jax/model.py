@@ -82,11 +82,13 @@ class Model(nn.Module):
         config: The model's frozen config.
         sizes: The vocabulary size of each kind of code.
         label_kind: The kind that it predicts.
+        empty_targets: Whether it is trained on empty sets, and so may decode one.
     """
 
     config: Any
     sizes: Mapping[str, int]
     label_kind: str
+    empty_targets: bool = dataclasses.field(default=False, kw_only=True)
 
     @property
     def labels(self) -> int:

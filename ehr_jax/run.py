@@ -108,9 +108,11 @@ class Run:
         """Each test metric's mean and std over seeds, beside the ensemble and the references."""
         return _score_table(self.metrics)
 
-    def read(self, data: Data, patient_ids: str | Sequence[str] = ()) -> NewPatients:
+    def read(
+        self, data: Data, patient_ids: str | Sequence[str] = (), *, visit: str = ""
+    ) -> NewPatients:
         """The patients, or only these, ready to be asked about any number of times."""
-        patients = NewPatients.encode(self._records(data), self.checkpoint)
+        patients = NewPatients.encode(self._records(data), self.checkpoint, visit)
         wanted = [str(name) for name in np.atleast_1d(np.array(patient_ids, object))]
         if not wanted:
             return patients
@@ -119,9 +121,9 @@ class Run:
             raise UserError(f"The input has no patient {wanted[places.argmin()]!r}.")
         return patients.select(np.unique(places))
 
-    def predict(self, data: Data | NewPatients, **options: Any) -> pd.DataFrame:
+    def predict(self, data: Data | NewPatients, *, visit: str = "", **options: Any) -> pd.DataFrame:
         """All of `stream` as one table. `attrs["unknown_codes"]` lists what the run ignored."""
-        patients = self._patients(data)
+        patients = self._patients(data, visit)
         first, *others = self.stream(patients, **options)
         table = pd.concat([first, *others], ignore_index=True) if others else first
         table.attrs["unknown_codes"] = patients.unknown_codes()
@@ -132,6 +134,7 @@ class Run:
         self,
         data: Data | NewPatients,
         *,
+        visit: str = "",
         top_k: int = 10,
         seed: int | None = None,
         raw: bool = False,
@@ -140,22 +143,26 @@ class Run:
         """Each patient's best labels, and any other recommended ones, some patients at a time.
 
         Args:
-            options: The task's own. For drugs, `avoid` takes names or ATC codes to leave out, and
-                `max_severity` the worst interaction to allow.
+            visit: For drugs, answer for each patient's `last` visit as it is given, or for the
+                `next`. By default it is the last if that has no drugs, and else the next.
+            options: The task's own. For drugs, `avoid` takes names or ATC codes to leave out,
+                `max_severity` the worst interaction to allow, `contraindications` a file of rules
+                in place of ours, and `safety=False` turns the safety check off.
         """
         request = self.checkpoint.task.request(**options)
-        return self._predictor(seed).tables(self._patients(data), top_k, raw, request)
+        return self._predictor(seed).tables(self._patients(data, visit), top_k, raw, request)
 
     def explain(
         self,
         data: Data | NewPatients,
         *,
+        visit: str = "",
         seed: int | None = None,
         raw: bool = False,
         **options: Any,
     ) -> list[Explanation]:
         """What drove each prediction of each patient. It takes the options of `stream`."""
-        patients = self._patients(data)
+        patients = self._patients(data, visit)
         if len(patients) > MAX_EXPLAINED_PATIENTS:
             raise UserError(
                 f"Explaining is limited to {MAX_EXPLAINED_PATIENTS:,} patients at a time, and the "
@@ -201,12 +208,12 @@ class Run:
             )
         return seen
 
-    def _patients(self, data: Data | NewPatients) -> NewPatients:
+    def _patients(self, data: Data | NewPatients, visit: str) -> NewPatients:
         if not isinstance(data, NewPatients):
-            return self.read(data)
+            return self.read(data, visit=visit)
         if data.trained is not self.checkpoint:
             raise UserError("Another run read these patients. Read them with this one.")
-        return data
+        return data.at(visit)
 
     def _source(self, data: Data) -> Source:
         """Drugs are mapped as in training, unless `data` brings its own table."""

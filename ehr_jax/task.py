@@ -16,9 +16,11 @@ from scipy import sparse
 
 from ehr_jax.cohort.build import Cohort
 from ehr_jax.cohort.config import CohortConfig
+from ehr_jax.cohort.profile import Profile
 from ehr_jax.cohort.visits import Visits, ranges
 from ehr_jax.metrics.labels import LabelSets, Scores
 from ehr_jax.metrics.weighted import Metric
+from ehr_jax.settings import Settings
 
 # A task's rule for turning scores into sets, in a form that JSON can hold.
 type Decoder = Mapping[str, Any]
@@ -26,7 +28,7 @@ type Frequency = Float[np.ndarray, " labels"]
 REPEAT_DECAY = 0.7
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Examples:
     """What to predict, and from what. An example may see its row and the patient's earlier ones.
 
@@ -39,6 +41,9 @@ class Examples:
         targets: A boolean examples × labels matrix.
         true_counts: The size of each target, with codes outside the vocabulary.
         scored: Whether the example counts in the loss and the metrics.
+        eligible: Whether it may be a target at all. It need not be scored if its set is empty.
+        record: The rows of `inputs` with their codes as read, for a task's metrics. It holds the
+            targets, so no model may read it.
     """
 
     inputs: Visits
@@ -48,13 +53,17 @@ class Examples:
     targets: sparse.csr_array
     true_counts: Int[np.ndarray, " examples"]
     scored: Bool[np.ndarray, " examples"]
+    eligible: Bool[np.ndarray, " examples"]
+    record: Visits | None = None
 
     @classmethod
     def newest(cls, inputs: Visits, label_kind: str) -> Self:
         """An unlabelled example for each patient's newest row."""
         rows, none = inputs.last, np.zeros(len(inputs.lengths), int)
         targets = sparse.csr_array((len(rows), inputs.codes[label_kind].shape[1]), dtype=bool)
-        return cls(inputs, label_kind, rows, inputs.visit_ids[rows], targets, none, none > 0)
+        return cls(
+            inputs, label_kind, rows, inputs.visit_ids[rows], targets, none, none > 0, none > 0
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -127,6 +136,7 @@ class Examples:
             self.where(examples[examples >= 0]),
             inputs=inputs.of_patients(patients),
             rows=np.flatnonzero(examples >= 0),
+            record=self.record and self.record.of_patients(patients),
         )
 
     def where(self, kept: Bool[np.ndarray, " examples"] | Int[np.ndarray, " kept"]) -> Self:
@@ -138,6 +148,7 @@ class Examples:
             targets=self.targets[kept],
             true_counts=self.true_counts[kept],
             scored=self.scored[kept],
+            eligible=self.eligible[kept],
         )
 
 
@@ -148,6 +159,49 @@ class Prediction(NamedTuple):
     sets: Mapping[str, LabelSets]
 
 
+class Timeline(NamedTuple):
+    """New patients' visits, of which each one's last is the one to answer for.
+
+    Attributes:
+        record: With the codes that were given.
+        inputs: With the codes that the model is to read, which may be carried over from earlier.
+    """
+
+    record: Visits
+    inputs: Visits
+
+
+class Cases(NamedTuple):
+    """Some new patients with their scores, and what the run knows that bears on them.
+
+    Attributes:
+        record: Their visits with the codes that were given.
+        scores: NaN for a patient of whom the run knows nothing.
+        unknown_share: The share of each one's codes that the run does not know.
+    """
+
+    record: Visits
+    questions: Examples
+    scores: Scores
+    unknown_share: Float[np.ndarray, " patients"]
+    decoder: Decoder
+    config: CohortConfig
+    profile: Profile
+
+
+class Summary(NamedTuple):
+    """What one patient's printed answer and page lead with.
+
+    Attributes:
+        lines: Each has a word or two, such as `Start`, and the rest of the line.
+        ranked: Whether the ranked labels should follow.
+    """
+
+    title: str
+    lines: list[tuple[str, str]]
+    ranked: bool = True
+
+
 class Advice(NamedTuple):
     """What a task adds to new patients' scores.
 
@@ -155,11 +209,13 @@ class Advice(NamedTuple):
         allowed: The labels that may be listed.
         listed: Those to list however low they rank.
         columns: Values to show beside each patient's labels.
+        flags: What must be said of each patient, or an empty text.
     """
 
     allowed: Bool[np.ndarray, " labels"]
     listed: LabelSets
     columns: dict[str, Shaped[np.ndarray, "examples labels"]]
+    flags: Sequence[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,6 +229,8 @@ class Task(abc.ABC):
         headline: The metrics that tables lead with.
         selection_metric: The metric whose validation value picks the epoch.
         saved_sets: The sets of a prediction that `predictions.parquet` holds.
+        preset: The task's departures from the default training settings.
+        papers_protocol: The settings under which its paper's experiments are run.
     """
 
     name: ClassVar[str]
@@ -180,6 +238,8 @@ class Task(abc.ABC):
     headline: ClassVar[tuple[str, ...]]
     selection_metric: ClassVar[str]
     saved_sets: ClassVar[tuple[str, ...]] = ()
+    preset: ClassVar[Settings] = frozendict()
+    papers_protocol: ClassVar[Settings] = frozendict()
 
     knowledge: Any = None
 
@@ -203,6 +263,11 @@ class Task(abc.ABC):
         return {}
 
     @property
+    def fingerprints(self) -> dict[str, str]:
+        """What must stay the same of the knowledge for a run to be resumed."""
+        return {}
+
+    @property
     def warnings(self) -> list[str]:
         """What a user should be told about the knowledge."""
         return []
@@ -214,8 +279,8 @@ class Task(abc.ABC):
         """The default cohort settings for a dataset."""
 
     @abc.abstractmethod
-    def check(self, cohort: CohortConfig, training: Any) -> None:
-        """Raises `UserError` for settings that make no sense for the task, or would leak."""
+    def under(self, cohort: CohortConfig, training: Any) -> Task:
+        """The task as these settings define it. It refuses any that make no sense or would leak."""
 
     @abc.abstractmethod
     def examples(self, cohort: Cohort) -> Examples:
@@ -270,8 +335,11 @@ class Task(abc.ABC):
         """Checks the task's own options of `Run.predict`, and returns them for `advise`."""
 
     @abc.abstractmethod
-    def timeline(self, record: Visits) -> Visits:
-        """The visits to answer from. A patient's last given visit may have no code."""
+    def timeline(self, given: Visits, visit: str, profile: Profile) -> Timeline:
+        """The visits to answer from. `visit` is `last`, `next`, or empty for the task's default.
+
+        A patient's last given visit may have no code.
+        """
 
     def hidden_kinds(self, visits: Visits, config: CohortConfig) -> list[str]:
         """The kinds of code that a model may not see in the newest visit."""
@@ -282,14 +350,9 @@ class Task(abc.ABC):
         return Examples.newest(visits.delay(self.hidden_kinds(visits, config)), self.label_kind)
 
     @abc.abstractmethod
-    def advise(
-        self, record: Visits, questions: Examples, scores: Scores, decoder: Decoder, request: Any
-    ) -> Advice:
-        """The task's output columns. `record` has the patients' codes as they were read.
-
-        A patient who gets no answer has scores of NaN.
-        """
+    def advise(self, cases: Cases, request: Any) -> Advice:
+        """The task's output columns and flags."""
 
     @abc.abstractmethod
-    def heading(self, visit_id: str) -> str:
-        """The title of the answer for a patient whose latest visit has this id."""
+    def summary(self, rows: Sequence[Mapping[str, Any]]) -> Summary:
+        """What to lead with, given one patient's rows of the output."""

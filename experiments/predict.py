@@ -35,11 +35,17 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     cli.define_source_flags(flag_values, dataset="table")
     text("output", "A .csv, .parquet or .json file; without one, a table is printed.")
     flags.DEFINE_multi_string("patients", [], "Only the patients with these ids.", flag_values)
+    text(
+        "visit",
+        "Prescribe for the last or the next visit. By default, the last if it has no drugs.",
+    )
     flags.DEFINE_integer("top_k", 10, "Labels for each patient.", 1, flag_values=flag_values)
     flags.DEFINE_integer("seed", None, "One seed in place of all.", flag_values=flag_values)
     flags.DEFINE_bool("raw", False, "Skip calibration.", flag_values)
     flags.DEFINE_multi_string("avoid", [], "Drug names or ATC classes to leave out.", flag_values)
     text("max_severity", "The worst interaction allowed: none, minor, moderate or major.")
+    text("contraindications", "A table of drug-disease rules, in place of ours.")
+    flags.DEFINE_bool("safety", True, "On by default; --nosafety skips the check.", flag_values)
     flags.DEFINE_bool("explain", False, "Give causes, and a page for each patient.", flag_values)
 
 
@@ -47,9 +53,10 @@ def main(flag_values: flags.FlagValues) -> None:
     """Reads the patients' records, and prints or writes their predictions."""
     source = _source(flag_values)
     target = paths.output(flag_values.output) if flag_values.output else None
-    names = "top_k", "seed", "raw", "max_severity"
+    names = "top_k", "seed", "raw", "max_severity", "contraindications"
     options: dict[str, Any] = {name: flag_values[name].value for name in names}
     options["avoid"] = _items(flag_values.avoid)
+    options |= {} if flag_values.safety else {"safety": False}
     if target:
         output.check_suffix(target)
     # Only predictions go to standard output.
@@ -58,7 +65,7 @@ def main(flag_values: flags.FlagValues) -> None:
         run = paths.load_run(flag_values.workdir)
         if target:
             paths.refuse_to_overwrite(target, [*readers.source_files(source), *run.files])
-        patients = run.read(source, _items(flag_values.patients))
+        patients = run.read(source, _items(flag_values.patients), visit=flag_values.visit)
         say("\n".join(map(printable, patients.summary())))
         tables: Iterable[pd.DataFrame]
         if flag_values.explain:
@@ -75,7 +82,7 @@ def main(flag_values: flags.FlagValues) -> None:
             say(f"Wrote the predictions to {target}")
     if not target:
         for table in tables:
-            show_predictions(table)
+            show_predictions(table, run.checkpoint.task)
     print(NOTICE, file=sys.stderr)
 
 

@@ -1,6 +1,7 @@
 """Predict the diagnoses of each patient's last visit from the visits before it."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,25 @@ from scipy import sparse
 
 from ehr_jax.cohort.build import Cohort
 from ehr_jax.cohort.config import CohortConfig
-from ehr_jax.cohort.visits import Visits
+from ehr_jax.cohort.profile import Profile
+from ehr_jax.cohort.visits import UNREAD_MEDICATION, Visits
 from ehr_jax.errors import UserError
 from ehr_jax.metrics.decoding import THRESHOLDS, margins
 from ehr_jax.metrics.labels import LabelSets, Scores, f1, rare_labels, ratio, top
 from ehr_jax.metrics.weighted import Metric, mean, pooled
 from ehr_jax.settings import require, require_at_least
-from ehr_jax.task import REPEAT_DECAY, Advice, Decoder, Examples, Frequency, Prediction, Task
+from ehr_jax.task import (
+    REPEAT_DECAY,
+    Advice,
+    Cases,
+    Decoder,
+    Examples,
+    Frequency,
+    Prediction,
+    Summary,
+    Task,
+    Timeline,
+)
 from shgt_jax.metrics import recall, weighted_f1
 
 _CUTOFFS = (10, 20)
@@ -32,17 +45,21 @@ class DiagnosisTask(Task):
     @staticmethod
     def cohort_config(dataset: str) -> CohortConfig:
         config = CohortConfig(split=(7, 1, 2), max_medications=300)
+        if dataset == "meps":
+            return dataclasses.replace(config, map_to_icd9=False)
         if dataset.startswith("mimic3"):
             return dataclasses.replace(config, all_kinds=True)
         if dataset.startswith("mimic4"):
             return dataclasses.replace(config, after_year=2012, max_patients=10_000)
         return config
 
-    def check(self, cohort: CohortConfig, training: Any) -> None:
+    def under(self, cohort: CohortConfig, training: Any) -> Task:
         require_at_least(cohort, 2, "min_visits")
         # Here the target visit is never seen, so its own codes cannot make it eligible.
         known_before = cohort.condition_lookahead or not cohort.same_visit_codes
         require(cohort, "same_visit_codes", known_before, "false with condition_lookahead=false")
+        require(cohort, "empty_targets", not cohort.empty_targets, "false for diagnoses")
+        return self
 
     def examples(self, cohort: Cohort) -> Examples:
         visits = cohort.visits
@@ -58,6 +75,7 @@ class DiagnosisTask(Task):
             targets=visits.codes["diagnosis"][last],
             true_counts=cohort.true_diagnoses[last],
             scored=(visits.sizes("diagnosis")[last] > 0) & cohort.eligible[last],
+            eligible=cohort.eligible[last],
         )
 
     def decoder_qualities(
@@ -123,19 +141,23 @@ class DiagnosisTask(Task):
                 "to drugs."
             )
 
-    def timeline(self, record: Visits) -> Visits:
+    def timeline(self, given: Visits, visit: str, profile: Profile) -> Timeline:
         """Training never sees a visit without a code, so one is kept only if it is all there is."""
-        return record.keep((record.sizes(*record.codes) > 0) | (record.position == 0))
+        if visit == "last":
+            raise UserError("Diagnoses are predicted for the next visit. Leave out visit=last.")
+        kinds = (kind for kind in given.codes if kind != UNREAD_MEDICATION)
+        record = given.keep((given.sizes(*kinds) > 0) | (given.position == 0))
+        return Timeline(record, record)
 
-    def advise(
-        self, record: Visits, questions: Examples, scores: Scores, decoder: Decoder, request: None
-    ) -> Advice:
-        recurring = _recurring(questions)
-        allowed = np.ones(len(questions.labels), bool)
-        return Advice(allowed, np.zeros_like(recurring), {"recurring": recurring})
+    def advise(self, cases: Cases, request: None) -> Advice:
+        recurring = _recurring(cases.questions)
+        allowed, flags = np.ones(recurring.shape[1], bool), [""] * len(recurring)
+        return Advice(allowed, np.zeros_like(recurring), {"recurring": recurring}, flags)
 
-    def heading(self, visit_id: str) -> str:
-        return "Diagnoses at the next visit"
+    def summary(self, rows: Sequence[Mapping[str, Any]]) -> Summary:
+        flag = rows[0]["flag"]
+        lines = [("Flag", f"No prediction: {flag}.")] if flag else []
+        return Summary("Diagnoses at the next visit", lines, ranked=not flag)
 
 
 def every_prefix(examples: Examples) -> Examples:
@@ -152,6 +174,7 @@ def every_prefix(examples: Examples) -> Examples:
         targets=targets,
         true_counts=np.r_[history.sizes("diagnosis"), examples.true_counts][source],
         scored=np.r_[history.sizes("diagnosis") > 0, examples.scored][source],
+        eligible=np.r_[np.ones(len(history), bool), examples.eligible][source],
     )
 
 

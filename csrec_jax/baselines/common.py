@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from csrec_jax.task import MedicationTask, repeated
+from csrec_jax.references import repeated, repeated_if_any
+from csrec_jax.task import MedicationTask
 from ehr_jax.batching.visit_batch import VisitBatch
 from ehr_jax.model import Logits, set_logits
 from ehr_jax.models import gbdt, lr, references, retain
@@ -13,14 +14,21 @@ class Repeat(references.Reference):
     """Prescribes what the previous visit did."""
 
     def logits(self, recency: Array, frequency: Array, batch: VisitBatch) -> Logits:
-        return set_logits(repeated(recency > 0, frequency), frequency[None])
+        later = jnp.asarray(batch.positions)[batch.newest] > 0
+        return self._logits(recency > 0, later, frequency)
+
+    def _logits(self, previous: Array, known: Array, frequency: Array) -> Logits:
+        if self.empty_targets:
+            return set_logits(repeated(previous, known, frequency), frequency[None])
+        return set_logits(repeated_if_any(previous, frequency), frequency[None])
 
 
 class Frequency(Repeat):
-    """Prescribes the usual drugs to everyone."""
+    """Prescribes the same to everyone."""
 
     def logits(self, recency: Array, frequency: Array, batch: VisitBatch) -> Logits:
-        return super().logits(jnp.zeros_like(recency), frequency, batch)
+        nothing = jnp.zeros(recency.shape, bool)
+        return self._logits(nothing, nothing[:, 0], frequency)
 
 
 _TASK = MedicationTask()

@@ -70,7 +70,7 @@ class MICRON(Model):
 
         # The next row has a first visit's true drugs. Only later visits' sets may depend on them.
         given = jnp.roll(multi_hot(batch.codes["medication"], batch.visits, self.labels), -1, 0) > 0
-        start = jnp.where(given.any(axis=1, keepdims=True), given, likely)
+        start = jnp.where(given.any(axis=1, keepdims=True) | self.empty_targets, given, likely)
         added = probabilities >= self.config.add_above
         removed = probabilities < self.config.remove_below
         carried = _latest(jnp.where(first, start, added), first | added | removed)

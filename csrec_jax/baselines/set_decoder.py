@@ -120,13 +120,15 @@ class SetDecoder(Model):
 
         def advance(own: SetDecoder, beams: _Beams, last: Array) -> tuple[_Beams, None]:
             state, log_p = own.step(encoded, beams.state, beams.tokens, beams.decoded)
-            return _extend(beams._replace(state=state), log_p, last), None
+            return _extend(beams._replace(state=state), log_p, last, self.empty_targets), None
 
         beams = scan(self, advance, beams, steps == steps[-1])[0]
         return Output(set_logits(beams.decoded[:, 0], beams.peaks[:, 0]))
 
 
-def _extend(beams: _Beams, log_p: LogProbabilities, last: Bool[Array, ""]) -> _Beams:
+def _extend(
+    beams: _Beams, log_p: LogProbabilities, last: Bool[Array, ""], may_be_empty: bool
+) -> _Beams:
     """Extends the beams by their best next tokens, and sorts them with the best first.
 
     A beam that has ended keeps its score. The `last` step ends every beam.
@@ -134,8 +136,9 @@ def _extend(beams: _Beams, log_p: LogProbabilities, last: Bool[Array, ""]) -> _B
     examples, width, end = beams.decoded.shape
     ended = beams.ended[..., None]
     drugs = jnp.where(beams.decoded | ended | last, -jnp.inf, log_p[..., :end])
-    # No training set is empty, yet the shortest sequence could win on its length alone.
-    ending = jnp.where(beams.decoded.any(axis=2, keepdims=True), log_p[..., end:], -jnp.inf)
+    # Where no training set is empty, the shortest sequence could still win on its length alone.
+    may_end = beams.decoded.any(axis=2, keepdims=True) | may_be_empty
+    ending = jnp.where(may_end, log_p[..., end:], -jnp.inf)
     options = jnp.concatenate([drugs, jnp.where(ended, 0.0, ending)], axis=2)
     scores, best = jax.lax.top_k((beams.scores[..., None] + options).reshape(examples, -1), width)
     parents, tokens = jnp.divmod(best, end + 1)

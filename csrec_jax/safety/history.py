@@ -12,13 +12,12 @@ import numpy as np
 from jaxtyping import Bool, Int
 from scipy import sparse
 
-from ehr_jax.cohort.visits import Visits, entry_rows, ranges
+from ehr_jax.cohort.visits import LOCAL_MEDICATION, Visits, entry_rows, ranges
 from ehr_jax.terminology.atc import class_sites
 from ehr_jax.terminology.routes import SYSTEMIC
 
 type Rows = Int[np.ndarray, " rows"]
 
-LOCAL = "local_medication"
 # Antimicrobials, infusions, heparins, thrombolytics, vasopressors, anaesthetics, antiemetics,
 # vaccines, antidotes and contrast, and the antihypertensives that are only ever infused.
 _SHORT_COURSES = (
@@ -78,7 +77,7 @@ class History:
 
         Given `labels`, the row's own drugs count too, except those that fall under a label.
         """
-        kinds = [kind for kind in ("medication", LOCAL) if kind in self.record.codes]
+        kinds = [kind for kind in ("medication", LOCAL_MEDICATION) if kind in self.record.codes]
         vocabulary, rows, codes = self._entries(kinds)
         traits = _by_code(codes, lambda i: _drug_traits(vocabulary[i]), 3)
         short, acts_locally, group = traits.T
@@ -191,6 +190,11 @@ def current_drugs(
     return sparse.csr_array((np.ones(len(facts.keys), bool), (facts.examples, facts.keys)), shape)
 
 
+def is_short_course(drug: str) -> bool:
+    """Whether a drug is given for days, as an antibiotic or an infusion is, and not for good."""
+    return drug.startswith(_SHORT_COURSES)
+
+
 def falls_under(drug: str, codes: Sequence[str]) -> bool:
     """Whether a drug is in one of these ATC classes, or is itself a class that holds one."""
     if ":" in drug:
@@ -204,7 +208,7 @@ def _drug_traits(code: str) -> tuple[int, int, int]:
     if ":" in code:
         return False, False, 0
     group = next((i for i, each in enumerate(_ALTERNATIVES, 1) if code.startswith(each)), 0)
-    return code.startswith(_SHORT_COURSES), SYSTEMIC not in class_sites(code), group
+    return is_short_course(code), SYSTEMIC not in class_sites(code), group
 
 
 def _runs(codes: Rows) -> tuple[Rows, Rows, Rows]:

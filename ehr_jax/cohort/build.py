@@ -10,9 +10,9 @@ from jaxtyping import Bool, Int
 from ehr_jax.cohort.config import CohortConfig
 from ehr_jax.cohort.filters import Funnel, Stage, filter_condition, filter_patients, filter_visits
 from ehr_jax.cohort.gather import gather_visits
-from ehr_jax.cohort.naming import Lexicon, harmonize, known_ancestor
+from ehr_jax.cohort.naming import Lexicon, harmonize, known_ancestor, readable
 from ehr_jax.cohort.split import TEST, TRAIN, split_patients
-from ehr_jax.cohort.visits import ORDERS, RECIPROCAL_RANK, Visits, Vocabularies
+from ehr_jax.cohort.visits import ORDERS, OTHER_MEDICATION, RECIPROCAL_RANK, Visits, Vocabularies
 from ehr_jax.errors import UserError
 from ehr_jax.readers.records import SPLITS, Coverage, Records
 
@@ -24,6 +24,7 @@ class Cohort:
     """Filtered and split visits, with codes indexed by the training vocabularies.
 
     Attributes:
+        record: The same visits with their codes as they were read, which the safety check needs.
         split: Each patient's index into `SPLITS`.
         eligible: Whether a visit may be a target; see `CohortConfig.condition_lookahead`.
         true_diagnoses: Distinct diagnoses of each visit, those outside the vocabulary included.
@@ -33,6 +34,7 @@ class Cohort:
 
     config: CohortConfig
     visits: Visits
+    record: Visits
     split: Int[np.ndarray, " patients"]
     eligible: Bool[np.ndarray, " visits"]
     true_diagnoses: Int[np.ndarray, " visits"]
@@ -60,6 +62,7 @@ class Cohort:
         ranks = visits.channels["diagnosis"][RECIPROCAL_RANK]
         arrays += [np.nan_to_num(visits.ages * 100), ranks * 1000]
         arrays += [*(matrix.indptr, matrix.indices) for matrix in visits.codes.values()]
+        arrays += [own[ORDERS] for own in visits.channels.values() if ORDERS in own]
         for array in arrays:
             digest.update(array.astype("<i8").tobytes())
         return digest.hexdigest()
@@ -77,7 +80,8 @@ def build_cohort(records: Records, config: CohortConfig, lexicon: Lexicon | None
     eligible = filter_condition(funnel, config)
     filter_patients(funnel, config)
 
-    visits = harmonize(visits.keep(funnel.kept), config, lexicon)
+    record = visits.keep(funnel.kept)
+    visits = harmonize(record, config, lexicon)
     if lexicon:
         split, vocabularies = np.full(len(visits.lengths), TEST), lexicon.vocabularies
     else:
@@ -88,7 +92,8 @@ def build_cohort(records: Records, config: CohortConfig, lexicon: Lexicon | None
     known = visits.recode(visits.vocabularies, vocabularies)
     return Cohort(
         config=config,
-        visits=known,
+        visits=readable(known, config),
+        record=record.without_channel(ORDERS).without_channel(RECIPROCAL_RANK),
         split=split,
         eligible=eligible[funnel.kept],
         true_diagnoses=visits.sizes("diagnosis"),
@@ -141,6 +146,7 @@ def _vocabulary(
         "diagnosis": config.max_diagnoses,
         "procedure": config.max_procedures,
         "medication": config.max_medications,
+        OTHER_MEDICATION: config.max_other_medications,
     }.get(kind)
     commonest = np.argsort(-frequency, kind="stable")[: np.count_nonzero(frequency)]
     return tuple(visits.vocabularies[kind][code] for code in np.sort(commonest[: limit or None]))

@@ -78,7 +78,7 @@ def _write(entry: Path, version: str, cohort: Cohort) -> None:
     }
     arrays: dict[str, Any] = {"version": version, "facts": json.dumps(facts)}
     arrays |= {name: getattr(cohort, name) for name in _COHORT_ARRAYS}
-    arrays |= _flattened(cohort.visits, "visits")
+    arrays |= _flattened(cohort.visits, "visits") | _flattened(cohort.record, "record")
     remove_partial_files(entry)
     with atomic_file(entry) as partial:
         np.savez(partial, **arrays)
@@ -92,6 +92,7 @@ def _read(entry: Path, version: str, config: CohortConfig) -> Cohort:
         return Cohort(
             config=config,
             visits=_unflattened(arrays, "visits"),
+            record=_unflattened(arrays, "record"),
             **{name: arrays[name] for name in _COHORT_ARRAYS},
             outside_vocabulary=facts["outside_vocabulary"],
             kept_apart={kind: tuple(codes) for kind, codes in facts["kept_apart"].items()},

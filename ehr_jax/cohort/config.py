@@ -30,6 +30,10 @@ class CohortConfig:
         systemic_only: Leave out eye drops, creams and other local routes.
         atc_length: Characters kept of an ATC code.
         min_prescriptions: What a drug needs in a source of four million drug rows or more.
+        empty_targets: A visit with no drug among the labels is trained on too.
+        other_medications: Drugs outside `drug_classes` are inputs, as a kind of their own.
+        max_other_medications: The vocabulary holds this many of the commonest of them.
+        order_counts: Models may read how many orders each drug had at a visit.
     """
 
     split: tuple[int, ...] = (7, 1, 2)
@@ -50,6 +54,10 @@ class CohortConfig:
     systemic_only: bool = False
     atc_length: int = 7
     min_prescriptions: int = 0
+    empty_targets: bool = False
+    other_medications: bool = False
+    max_other_medications: int = 300
+    order_counts: bool = False
 
     def __post_init__(self) -> None:
         shares = len(self.split) == 3 and min(self.split) > 0
@@ -60,3 +68,4 @@ class CohortConfig:
         require_at_least(self, 1, "min_visits")
         require_at_least(self, 0, "after_year", "max_patients", "min_prescriptions")
         require_at_least(self, 0, "max_diagnoses", "max_procedures", "max_medications")
+        require_at_least(self, 0, "max_other_medications")

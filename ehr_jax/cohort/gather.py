@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ehr_jax.cohort.visits import ORDERS, RECIPROCAL_RANK, Visits, code_matrix
+from ehr_jax.cohort.visits import LOCAL_MEDICATION, ORDERS, RECIPROCAL_RANK, Visits, code_matrix
 from ehr_jax.tabular.columns import Column
 from ehr_jax.terminology.routes import SYSTEMIC
 
@@ -17,6 +17,7 @@ def gather_visits(events: pd.DataFrame, *, systemic_only: bool) -> tuple[Visits,
     """The visits, with every kind that the table allows, and the row of one event of each.
 
     Codes are named `system:code`, so ICD-9 and ICD-10 never collide. ATC codes stay bare.
+    With `systemic_only`, drugs on a local route form a kind of their own.
     """
     # Reaching a DataFrame's column costs more than one patient's work on it, so it is done once.
     columns = {name: _unwrapped(series) for name, series in events.items()}
@@ -35,10 +36,11 @@ def gather_visits(events: pd.DataFrame, *, systemic_only: bool) -> tuple[Visits,
     row_of_visit[visit_of_event[some_event]] = np.arange(len(order))
 
     codes, channels, vocabularies = {}, {}, {}
-    for kind in columns["kind"].texts:
-        chosen = columns["kind"].holds(kind)
-        if kind == "medication" and systemic_only:
-            chosen &= columns["route"].holds(SYSTEMIC)
+    kinds = {kind: columns["kind"].holds(kind) for kind in columns["kind"].texts}
+    if systemic_only:
+        kinds[LOCAL_MEDICATION] = kinds["medication"] & ~columns["route"].holds(SYSTEMIC)
+        kinds["medication"] ^= kinds[LOCAL_MEDICATION]
+    for kind, chosen in kinds.items():
         places, vocabularies[kind] = _places(columns["system"], columns["code"], chosen)
         channel, values = _channel(columns, kind, chosen)
         entries = values, (row_of_visit[visit_of_event[chosen]], places)
@@ -66,7 +68,7 @@ def _texts(column: Column, rows: np.ndarray) -> np.ndarray:
 
 def _channel(columns: dict[str, Any], kind: str, chosen: np.ndarray) -> tuple[str, np.ndarray]:
     """The name of the kind's channel, and its value for each chosen event."""
-    if kind == "medication":
+    if kind in ("medication", LOCAL_MEDICATION):
         return ORDERS, np.asarray(columns["count"])[chosen]
     ranks = np.full(np.count_nonzero(chosen), _UNRANKED, np.float32)
     if "rank" in columns:

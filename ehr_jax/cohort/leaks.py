@@ -22,6 +22,7 @@ def ordered_by_id(cohort: Cohort) -> Cohort:
     return dataclasses.replace(
         cohort,
         visits=visits.take(order),
+        record=cohort.record.take(order),
         eligible=cohort.eligible[order],
         true_diagnoses=cohort.true_diagnoses[order],
     )

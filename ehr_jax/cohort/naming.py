@@ -7,7 +7,14 @@ import numpy as np
 from jaxtyping import Bool
 
 from ehr_jax.cohort.config import CohortConfig
-from ehr_jax.cohort.visits import Visits, Vocabularies, code_columns
+from ehr_jax.cohort.visits import (
+    LOCAL_MEDICATION,
+    ORDERS,
+    OTHER_MEDICATION,
+    Visits,
+    Vocabularies,
+    code_columns,
+)
 from ehr_jax.terminology import icd
 
 _SHORTEST_CATEGORY = 3
@@ -33,12 +40,12 @@ def matching(codes: Sequence[str], patterns: Sequence[str]) -> Bool[np.ndarray, 
 
 
 def cohort_names(codes: Sequence[str], kind: str, config: CohortConfig) -> list[str | None]:
-    """What the cohort calls each of a source's codes; None for a drug outside its classes."""
-    if kind == "medication":
+    """What the cohort calls each of a source's codes; None for a drug of the other kind."""
+    if kind in ("medication", OTHER_MEDICATION):
         classes = tuple(prefix.upper() for prefix in config.drug_classes) or ("",)
         return [
             (code if ":" in code else code[: config.atc_length])
-            if code.upper().startswith(classes)
+            if code.upper().startswith(classes) == (kind == "medication")
             else None
             for code in codes
         ]
@@ -80,11 +87,23 @@ class Lexicon(NamedTuple):
         ]
 
 
-def harmonize(visits: Visits, config: CohortConfig, lexicon: Lexicon | None) -> Visits:
+def model_kinds(record: Visits, config: CohortConfig) -> Visits:
+    """The record with the drugs once more as other drugs, if the config asks for those."""
+    if not config.other_medications:
+        return record
+    kind = "medication"
+    drugs = record.codes[kind], record.channels[kind], record.vocabularies[kind]
+    return record.with_kind(OTHER_MEDICATION, *drugs)
+
+
+def harmonize(record: Visits, config: CohortConfig, lexicon: Lexicon | None) -> Visits:
     """Gives every code the cohort's name for it, with sorted vocabularies."""
-    name = lexicon.names if lexicon else cohort_names
-    kinds = (lexicon or visits).vocabularies
+    visits, name = model_kinds(record, config), lexicon.names if lexicon else cohort_names
+    kinds = [kind for kind in (lexicon or visits).vocabularies if kind != LOCAL_MEDICATION]
     names = {kind: name(visits.vocabularies[kind], kind, config) for kind in kinds}
-    return visits.recode(
-        names, {kind: tuple(sorted({*filter(None, names[kind])})) for kind in kinds}
-    )
+    return visits.recode(names, {k: tuple(sorted({*filter(None, names[k])})) for k in kinds})
+
+
+def readable(visits: Visits, config: CohortConfig) -> Visits:
+    """The visits without the channels that the config keeps from models."""
+    return visits if config.order_counts else visits.without_channel(ORDERS)

@@ -6,15 +6,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 from scipy import sparse
 
 type Vocabularies = Mapping[str, tuple[str, ...]]
 type Channels = Mapping[str, Shaped[np.ndarray, " _entries"]]
 PER_VISIT = ("visit_ids", "times", "ages", "sexes")
+# The kinds that are made from `medication`: drugs outside a cohort's classes, those that a cohort
+# leaves out for their local route, and orders that could not be mapped.
+OTHER_MEDICATION, LOCAL_MEDICATION = "other_medication", "local_medication"
+UNREAD_MEDICATION = "unread_medication"
 # The channels: how many orders a drug had, and 1 / rank of a diagnosis or procedure.
 ORDERS, RECIPROCAL_RANK = "orders", "reciprocal_rank"
+
+
+def kind_name(kind: str) -> str:
+    """A kind of code in words, for people to read."""
+    return kind.replace("_", " ")
 
 
 def ranges(
@@ -139,33 +147,56 @@ class Visits:
             rows, patient_ids=self.patient_ids[patients], lengths=self.lengths[patients]
         )
 
-    def with_empty_visits(self, added: pd.DataFrame) -> Self:
-        """Adds a newest visit for each `patient_id`, with its `visit_id` and `time`."""
-        owners = np.r_[self.patient_ids[self.patient], np.asarray(added["patient_id"], str)]
+    def with_empty_visits(self, patient_ids: Shaped[np.ndarray, " added"], **added: Any) -> Self:
+        """Adds a newest visit for each of these patients. `added` has its `PER_VISIT` arrays."""
+        owners = np.r_[self.patient_ids[self.patient], patient_ids]
         order = owners.argsort(kind="stable")
         patient_ids, lengths = np.unique(owners, return_counts=True)
+        per_visit = {name: np.r_[getattr(self, name), added[name]][order] for name in PER_VISIT}
+        codes = self._codes_of(np.where(order < len(self), order, -1), self.codes)
         return dataclasses.replace(
-            self,
-            patient_ids=patient_ids,
-            lengths=lengths,
-            visit_ids=np.r_[self.visit_ids, np.asarray(added["visit_id"], str)][order],
-            times=np.r_[self.times, added["time"].to_numpy()][order],
-            ages=np.r_[self.ages, np.full(len(added), np.nan)][order],
-            sexes=np.r_[self.sexes, np.full(len(added), "")][order],
-            **self._codes_of(np.where(order < len(self), order, -1), self.codes),
+            self, patient_ids=patient_ids, lengths=lengths, **per_visit | codes
         )
+
+    def latest(self, mask: Bool[np.ndarray, " visits"]) -> Int[np.ndarray, " visits"]:
+        """For each visit, the patient's latest marked row up to and including it, or -1."""
+        rows = np.maximum.accumulate(np.where(mask, np.arange(len(self)), -1))
+        return np.where(rows >= self.first[self.patient], rows, -1)
+
+    def borrow(self, kinds: Iterable[str], rows: Int[np.ndarray, " visits"]) -> Self:
+        """Gives each visit the codes of these kinds that another row has, or none for row -1."""
+        return dataclasses.replace(self, **self._codes_of(rows, kinds))
 
     def delay(self, kinds: Iterable[str]) -> Self:
         """Gives each visit the previous visit's codes of these kinds, and a first visit none."""
-        previous = np.where(self.position > 0, np.arange(len(self)) - 1, -1)
-        return dataclasses.replace(self, **self._codes_of(previous, kinds))
+        return self.borrow(kinds, np.where(self.position > 0, np.arange(len(self)) - 1, -1))
+
+    def with_kind(
+        self, kind: str, matrix: sparse.csr_array, channels: Channels, vocabulary: tuple[str, ...]
+    ) -> Self:
+        """Adds or replaces one kind of code."""
+        return dataclasses.replace(
+            self,
+            codes={**self.codes, kind: matrix},
+            channels={**self.channels, kind: channels},
+            vocabularies={**self.vocabularies, kind: vocabulary},
+        )
+
+    def without_channel(self, name: str) -> Self:
+        """Drops a channel from every kind that has it."""
+        channels = {
+            kind: {other: values for other, values in own.items() if other != name}
+            for kind, own in self.channels.items()
+        }
+        return dataclasses.replace(self, channels=channels)
 
     def keep_entries(self, kind: str, mask: Bool[np.ndarray, " entries"]) -> Self:
         """Drops the other entries of a kind's matrix. A visit that is left empty stays."""
         matrix = self.codes[kind]
         sizes = np.bincount(entry_rows(matrix)[mask], minlength=len(self))
         channels = {name: values[mask] for name, values in self.channels[kind].items()}
-        return self._with_kind(kind, matrix.indices[mask], sizes, channels, self.vocabularies[kind])
+        matrix = code_matrix(matrix.indices[mask], sizes, matrix.shape[1])
+        return self.with_kind(kind, matrix, channels, self.vocabularies[kind])
 
     def rename(self, kind: str, names: Sequence[str | None], vocabulary: Sequence[str]) -> Self:
         """Moves column i to the column called `names[i]`, or drops it if there is none.
@@ -185,7 +216,8 @@ class Visits:
             for name, values in self.channels[kind].items()
         }
         sizes = np.bincount(cells[starts] // width, minlength=len(self))
-        return self._with_kind(kind, columns[kept[starts]], sizes, channels, vocabulary)
+        matrix = code_matrix(columns[kept[starts]], sizes, len(vocabulary))
+        return self.with_kind(kind, matrix, channels, vocabulary)
 
     def recode(self, names: Mapping[str, Sequence[str | None]], vocabularies: Vocabularies) -> Self:
         """Renames each kind of `vocabularies` into its vocabulary, and drops any other kind."""
@@ -197,21 +229,6 @@ class Visits:
         for kind, vocabulary in vocabularies.items():
             visits = visits.rename(kind, names[kind], vocabulary)
         return visits
-
-    def _with_kind(
-        self,
-        kind: str,
-        columns: Int[np.ndarray, " entries"],
-        sizes: Int[np.ndarray, " visits"],
-        channels: Channels,
-        vocabulary: tuple[str, ...],
-    ) -> Self:
-        return dataclasses.replace(
-            self,
-            codes={**self.codes, kind: code_matrix(columns, sizes, len(vocabulary))},
-            channels={**self.channels, kind: channels},
-            vocabularies={**self.vocabularies, kind: vocabulary},
-        )
 
     def _codes_of(self, rows: Int[np.ndarray, " rows"], kinds: Iterable[str]) -> dict[str, Any]:
         """`codes` and `channels` with these kinds taken from these rows. Row -1 has no code."""

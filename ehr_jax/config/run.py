@@ -23,6 +23,7 @@ from ehr_jax.settings import (
     override,
 )
 from ehr_jax.storage import migrations
+from ehr_jax.task import Task
 
 _SEED_LIMIT = 2**31
 
@@ -46,7 +47,12 @@ class RunConfig:
     leak: str = ""
 
     def __post_init__(self) -> None:
-        self.spec.task.check(self.cohort, self.training)
+        self.spec.task.under(self.cohort, self.training)
+
+    @property
+    def task(self) -> Task:
+        """The model's task under these settings, without its knowledge."""
+        return self.spec.task.under(self.cohort, self.training)
 
     @classmethod
     def create(
@@ -79,7 +85,12 @@ class RunConfig:
         }
         sections = override(
             [spec.task.cohort_config(source.dataset), spec.config(), TrainingConfig()],
-            {**spec.preset(source.dataset), **spec.variants.get(variant, {}), **settings},
+            {
+                **spec.task.preset,
+                **spec.preset(source.dataset),
+                **spec.variants.get(variant, {}),
+                **settings,
+            },
         )
         source = Source(source.dataset, _absolute(source.data_dir), _absolute(source.drug_map))
         return cls(spec, source, _absolute(ddi_file), variant, tuple(map(int, seeds)), *sections)
@@ -119,7 +130,9 @@ class RunConfig:
     def module(self, vocabularies: Vocabularies) -> Model:
         """The Flax module for a cohort with these vocabularies."""
         sizes = frozendict({kind: len(codes) for kind, codes in vocabularies.items()})
-        return self.spec.module(self.model, sizes, self.spec.task.label_kind)
+        return self.spec.module(
+            self.model, sizes, self.spec.task.label_kind, empty_targets=self.cohort.empty_targets
+        )
 
     def to_json(self) -> dict[str, Any]:
         """The config as it is stored."""

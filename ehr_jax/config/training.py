@@ -21,8 +21,8 @@ class TrainingConfig:
         averaging: The decay per step of a moving average that is kept in place of the parameters.
         pretraining_epochs: Of a model's own pretraining, before the epochs above.
         transductive: Priors also see held-out patients' histories, never their targets.
-        decoding: How scores become a set: a `threshold` from validation, a cut at one `half`, or
-            the best expected `jaccard`.
+        decoding: How scores become a set: a `threshold` from validation, a cut at one `half`,
+            the best expected `jaccard`, or `auto` for the best of those on validation.
     """
 
     epochs: int = 150

@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 
 from ehr_jax.cohort.build import Cohort
+from ehr_jax.cohort.visits import kind_name
 from ehr_jax.evaluation.evaluate import Assessment, Scored
 from ehr_jax.evaluation.subgroups import FEWEST_PATIENTS, Subgroups
 from ehr_jax.metrics import weighted
@@ -77,8 +78,10 @@ def _dataset(cohort: Cohort) -> dict[str, float]:
         "Visits per patient, median": float(np.median(visits.lengths)),
     }
     for kind in visits.kinds:
-        figures[f"{kind.capitalize()} codes"] = len(visits.vocabularies[kind])
-        figures[f"{kind.capitalize()} codes per visit, mean"] = float(visits.sizes(kind).mean())
+        figures[f"{kind_name(kind).capitalize()} codes"] = len(visits.vocabularies[kind])
+        figures[f"{kind_name(kind).capitalize()} codes per visit, mean"] = float(
+            visits.sizes(kind).mean()
+        )
     ages, sexes = visits.ages[visits.first], visits.sexes[visits.first]
     if np.isfinite(ages).sum() >= FEWEST_PATIENTS:
         figures["Age at first visit, median"] = float(np.nanmedian(ages))

@@ -26,6 +26,7 @@ def summarize(trained: TrainedModel, assessed: Assessment) -> dict[str, Any]:
         "test": {name: _spread([seed[name] for seed in per_seed]) for name in per_seed[0]},
         "ensemble": values(assessed.ensemble.metrics),
         "reference": {name: values(own.metrics) for name, own in assessed.references.items()},
+        "targets": values(assessed.targets),
         "calibration_error": {name: own.error for name, own in assessed.best_labels.items()},
     }
 
@@ -65,7 +66,7 @@ def describe(
 
 def describe_training(trained: TrainedModel, training: Examples) -> dict[str, Any]:
     """The curves, the choices that validation made, and the time that it all took."""
-    history, selection_metric = trained.history, trained.config.spec.task.selection_metric
+    history, selection_metric = trained.history, trained.config.task.selection_metric
     visits = history.epochs * len(training.inputs)
     return {
         "validation": {selection_metric: _spread([max(curve) for curve in history.validation])},

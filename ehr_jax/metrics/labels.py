@@ -29,8 +29,9 @@ def top(scores: Scores, count: int | Int[np.ndarray, " examples"]) -> LabelSets:
 
 
 def jaccard(truth: LabelSets, chosen: LabelSets) -> PerExample:
-    """The size of the intersection over that of the union."""
-    return ratio((truth & chosen).sum(axis=1), (truth | chosen).sum(axis=1))
+    """The size of the intersection over that of the union. Two empty sets score 1."""
+    union = (truth | chosen).sum(axis=1)
+    return ratio((truth & chosen).sum(axis=1), union) + (union == 0)
 
 
 def f1(truth: LabelSets, chosen: LabelSets) -> PerExample:

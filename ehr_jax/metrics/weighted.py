@@ -12,8 +12,11 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from scipy import sparse
 
+from ehr_jax.metrics.labels import LabelSets, Scores, ratio
+
 type Weights = Float[np.ndarray, "draws examples"]
 type Sums = Float[np.ndarray, "draws terms"]
+_BINS = 10_001
 
 
 class Metric(NamedTuple):
@@ -55,6 +58,23 @@ def mean(
 ) -> Metric:
     """The mean of the values, weighted by the shares."""
     return pooled(values * shares, shares)
+
+
+def pooled_average_precision(truth: LabelSets, scores: Scores, counted: LabelSets) -> Metric:
+    """Average precision over all counted pairs of an example and a label, for scores in [0, 1].
+
+    Scores are rounded to four decimals, so that an example's terms are a sparse histogram.
+    """
+    examples = counted.nonzero()[0]
+    bins = np.rint((1 - scores[counted]) * (_BINS - 1)).astype(np.int32) + _BINS * truth[counted]
+    entries = np.ones(len(bins)), (examples, bins)
+    return Metric(sparse.csr_array(entries, shape=(len(truth), 2 * _BINS)), _average_precision)
+
+
+def _average_precision(sums: Sums) -> Float[np.ndarray, " draws"]:
+    misses, hits = np.hsplit(sums, 2)
+    precision = ratio(hits.cumsum(axis=1), (hits + misses).cumsum(axis=1))
+    return _best_ratio(np.column_stack([(hits * precision).sum(axis=1), hits.sum(axis=1)]))
 
 
 def concatenate(chunks: Sequence[Metric]) -> Metric:

@@ -40,7 +40,9 @@ class LR(Model):
     def kinds(self) -> list[str]:
         """The kinds of code that the model reads, in the order of their weights."""
         present = sorted(kind for kind, size in self.sizes.items() if size)
-        return [kind for kind in present if self.reads_history or kind != self.label_kind]
+        return [
+            kind for kind in present if self.reads_history or not kind.endswith(self.label_kind)
+        ]
 
     def design(self, examples: Examples) -> sparse.csr_array:
         """The design matrix: a column of ones, then whether an example has each code."""

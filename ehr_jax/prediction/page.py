@@ -7,7 +7,8 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from ehr_jax.prediction import NOTICE
+from ehr_jax.cohort.visits import OTHER_MEDICATION, code_columns, kind_name
+from ehr_jax.prediction import NOTES, NOTICE
 from ehr_jax.prediction.occlusion import DETAILED_VISITS, WHOLE_VISIT
 from ehr_jax.prediction.patients import NewPatients
 from ehr_jax.prediction.predictor import Predictor
@@ -20,7 +21,8 @@ def render(
     predictor: Predictor, patient: NewPatients, predictions: pd.DataFrame, explanation: pd.DataFrame
 ) -> str:
     """The page for one patient's predictions, given the effect of each cause on them."""
-    answers = predictions.dropna(subset="code").to_dict("records")
+    summary = predictor.trained.task.summary(predictions.to_dict("records"))
+    answers = predictions.dropna(subset="code").to_dict("records") if summary.ranked else []
     for answer in answers:
         own = explanation[explanation["code"] == answer["code"]]
         own = own.sort_values("effect", key=np.abs, ascending=False, kind="stable")
@@ -31,35 +33,45 @@ def render(
     return _template().render(
         patient_id=patient.visits.patient_ids[0],
         config=predictor.trained.config,
-        heading=predictor.trained.task.heading(patient.visits.visit_ids[-1]),
+        summary=summary,
+        checked_with=predictions.get("checked_with", [""])[0],
         seeds=predictor.seeds,
         answers=answers,
         timeline=_timeline(patient),
         heatmaps=predictor.heatmaps(patient.visits) if answers else [],
         detailed_visits=DETAILED_VISITS,
+        notes=NOTES,
         notice=NOTICE,
     )
 
 
 def _timeline(patient: NewPatients) -> list[dict]:
+    """Each visit's codes, with the name under which the model reads each, if it does."""
     record, trained = patient.record, patient.trained
     hidden = trained.task.hidden_kinds(patient.visits, trained.config.cohort)
-    timeline = [
-        {"id": visit, "date": str(time.astype("datetime64[D]")), "codes": {}}
-        for visit, time in zip(record.visit_ids, record.times, strict=True)
-    ]
-    for kind, names in patient.names.items():
-        unknown = patient.unknown(kind)
-        for row, visit in enumerate(timeline):
-            unseen = kind in hidden and visit is timeline[-1]
-            visit["codes"][kind] = [
+    timeline = []
+    for row, (visit_id, time) in enumerate(zip(record.visit_ids, record.times, strict=True)):
+        read_as = {
+            ("medication" if kind == OTHER_MEDICATION else kind, column): names[column]
+            for kind, names in patient.names.items()
+            for column in record.codes[kind][[row]].indices
+            if names[column] in code_columns(patient.visits.vocabularies[kind])
+            and not (kind in hidden and row == len(record) - 1)
+        }
+        codes = {
+            kind_name(kind): [
                 {
                     "code": (code := record.vocabularies[kind][column]),
                     "name": code_name(kind, code),
-                    "read_as": None if unseen or unknown[column] else names[column],
+                    "read_as": read_as.get((kind, column)),
                 }
-                for column in record.codes[kind][[row]].indices
+                for column in matrix[[row]].indices
             ]
+            for kind, matrix in record.codes.items()
+            if matrix.nnz and kind != OTHER_MEDICATION
+        }
+        if row < len(patient.given):  # A visit to come has no date and no codes.
+            timeline.append({"id": visit_id, "date": time.astype("datetime64[D]"), "codes": codes})
     return timeline
 
 

@@ -12,7 +12,7 @@ from ehr_jax.errors import UserError
 from ehr_jax.metrics.labels import Scores, ranking
 from ehr_jax.model import Heatmap
 from ehr_jax.prediction.patients import NewPatients
-from ehr_jax.task import Examples
+from ehr_jax.task import Cases, Examples
 from ehr_jax.terminology.names import code_name
 from ehr_jax.training.scoring import Chunk, Scorer, new_chunks
 from ehr_jax.training.states import TrainedModel
@@ -54,8 +54,14 @@ class Predictor:
         if top_k < 1:
             raise UserError(f"top_k must be 1 or more, not {top_k}.")
         for chunk in self._chunks(patients.visits):
-            record = patients.select(chunk.patients).record
-            yield self._table(record, chunk.examples, self._scores(chunk), top_k, raw, request)
+            yield self._table(
+                patients.select(chunk.patients),
+                chunk.examples,
+                self._scores(chunk),
+                top_k,
+                raw,
+                request,
+            )
 
     def _chunks(self, visits: Visits) -> Iterator[Chunk]:
         config = self.trained.config
@@ -71,7 +77,7 @@ class Predictor:
 
     def _table(
         self,
-        record: Visits,
+        patients: NewPatients,
         questions: Examples,
         scores: Scores,
         top_k: int,
@@ -81,7 +87,9 @@ class Predictor:
         task, inputs = self.trained.task, questions.inputs
         answered = inputs.patient_sums(inputs.sizes(*inputs.codes)) > 0
         known = np.where(answered[:, None], scores, np.nan)
-        advice = task.advise(record, questions, known, self._fitted.decoder, request)
+        run = self._fitted.decoder, self.trained.config.cohort, self.trained.profile
+        cases = Cases(patients.record, questions, known, patients.unknown_share(), *run)
+        advice = task.advise(cases, request)
         if not advice.allowed.any():
             raise UserError("Every label of this run is avoided. Avoid fewer.")
         order = ranking(np.where(advice.allowed, scores, -1))[:, : advice.allowed.sum()]
@@ -105,6 +113,6 @@ class Predictor:
             "name": text([code_name(task.label_kind, code) for code in codes], label_of_row),
             "probability": np.where(blank, np.nan, self._shown(scores[patient, label], raw, label)),
             **{name: values[patient, label] for name, values in advice.columns.items()},
-            "flag": text(["", NO_KNOWN_CODE], blank.astype(int)),
+            "flag": text([*advice.flags, NO_KNOWN_CODE], np.where(blank, len(answered), patient)),
         }
         return pd.DataFrame(columns, copy=False)

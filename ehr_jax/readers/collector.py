@@ -9,7 +9,7 @@ import pandas as pd
 from ehr_jax.errors import UserError
 from ehr_jax.readers import codes, values
 from ehr_jax.readers.event_counts import NO_RANK, EventCounts
-from ehr_jax.readers.records import KINDS, Coverage, Records
+from ehr_jax.readers.records import KINDS, UNCODED_VISITS, Coverage, Records
 from ehr_jax.readers.visits import LEFT_OUT, VisitIndex
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.terminology.drugs import DrugMapper
@@ -164,7 +164,7 @@ class Collector:
         if empty.any():
             uncoded = self._visits.to_frame(np.flatnonzero(empty), "age", "sex")
         self._check_visit_sizes(sizes)
-        self._visits.exclude(empty, "visits without any code")
+        self._visits.exclude(empty, UNCODED_VISITS)
         table = self._event_table(events, concepts)
         return Records(table, self._coverage(), uncoded, self._unmapped_table())
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 KINDS = ("diagnosis", "procedure", "medication")
 SPLITS = ("train", "validation", "test")
+UNCODED_VISITS = "visits without any code"  # One of the reasons in `Coverage.skipped`.
 _DRUGS_SHOWN = 8
 
 

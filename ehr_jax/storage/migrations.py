@@ -19,16 +19,21 @@ class Migration(NamedTuple):
 
 
 def _config_from_1(config: Document) -> Document:
-    return config
+    """Format 1 trained on visits with a drug alone, and read neither other drugs nor counts."""
+    added = {"empty_targets": False, "other_medications": False, "order_counts": False}
+    return config | {"settings": config["settings"] | added | {"max_other_medications": 300}}
 
 
 def _facts_from_1(facts: Document) -> Document:
     """The interactions become the task's knowledge, and a decision two separate things."""
 
     def postprocessor(decision: Document) -> Document:
+        decoder = dict.fromkeys(["threshold", "threshold_if_any"], decision["threshold"])
         calibration = decision["slope"], decision["intercept"], decision["lift"]
-        return {"decoder": {"threshold": decision["threshold"]}, "calibration": calibration}
+        return {"decoder": decoder | {"empty_weight": 0}, "calibration": calibration}
 
+    # It kept no profile of its patients, so they are taken as adults who come once a year.
+    facts["profile"] = 365.0, 0.0
     decisions = facts.pop("decisions")
     facts["knowledge"] = {name: facts.pop(name) for name in ("ddi_source", "ddi_rules")}
     facts["finished"] = bool(decisions)

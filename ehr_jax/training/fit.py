@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ehr_jax.cohort.profile import Profile
 from ehr_jax.cohort.split import TRAIN
 from ehr_jax.training import devices
 from ehr_jax.training.observer import Observer
@@ -49,6 +50,7 @@ def fit(
     members, history = (state.best_params, trainer.members.hyperparameters), state.history
     del state  # The optimiser's memory is free for scoring.
     seeds, frequency, models = len(config.seeds), training.frequency, []
+    profile = Profile.of(training.inputs)
     references = validation.reference_decoders(frequency)
     for start, point in zip(range(0, len(history.loss), seeds), points, strict=True):
         own, group = config.with_settings(point), range(start, start + seeds)
@@ -64,6 +66,7 @@ def fit(
                 params=params,
                 history=history.of_members(group).with_time(compile_s=prepared.scorer.compile_s),
                 frequency=frequency,
+                profile=profile,
                 seeds=fitted[:seeds],
                 ensemble=fitted[-1],
                 references=references,

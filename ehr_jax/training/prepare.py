@@ -55,7 +55,7 @@ class Prepared:
             for name, path in self.config.settings.items()
             if name.endswith("_file") and path
         }
-        return {"cohort": self.cohort.fingerprint(), **self.task.sources, **files}
+        return {"cohort": self.cohort.fingerprint(), **self.task.fingerprints, **files}
 
     def chunks(self, part: int) -> Iterator[Chunk]:
         """The patients of `VALIDATION` or of `TEST`, ready to be scored."""
@@ -70,10 +70,12 @@ class Prepared:
 def prepare(config: RunConfig, cohort: Cohort | None = None) -> Prepared:
     """Reads and splits the config's data, unless `cohort` stands in for it."""
     # The knowledge comes first, so that a mistake in it shows before the long read.
-    task = config.spec.task.with_knowledge(config.ddi_file)
+    task = config.task.with_knowledge(config.ddi_file)
     cohort = cohort or load_cohort(config.source, config.cohort)
     cohort = leaks.ordered_by_id(cohort) if config.leak == leaks.ID_ORDER else cohort
     examples = task.examples(cohort)
+    held_out = examples.of_patients(cohort.split != TRAIN)
+    examples = dataclasses.replace(examples, record=None)  # Only metrics may see it.
     parts = tuple(examples.of_patients(cohort.split == part) for part in range(len(SPLITS)))
     for name, part in zip(SPLITS, parts, strict=True):
         if not part.scored.any():
@@ -88,5 +90,4 @@ def prepare(config: RunConfig, cohort: Cohort | None = None) -> Prepared:
         if config.leak != leaks.ALL_PRIORS:
             evidence = evidence.where(np.arange(len(parts[TRAIN])))
     priors = config.spec.priors(evidence, task.knowledge, config.model)
-    held_out = examples.of_patients(cohort.split != TRAIN)
     return Prepared(config, task, cohort, parts, held_out, priors)

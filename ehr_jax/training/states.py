@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ehr_jax.cohort.naming import Lexicon
+from ehr_jax.cohort.profile import Profile
 from ehr_jax.config.run import RunConfig
 from ehr_jax.metrics.calibration import Calibration
 from ehr_jax.storage import checkpoint
@@ -25,11 +26,13 @@ class TrainingState(NamedTuple):
         groups: The parameters and optimiser state of each group of members that is mapped
             together. A checkpoint gives back one flat list of arrays, for all members.
         best: Each member's parameters at its best epoch so far, on the host.
+        priors: Those that training began with, which a later release's rules might change.
     """
 
     groups: list[PyTree]
     best: list[PyTree]
     history: History
+    priors: PyTree
 
     @property
     def best_params(self) -> PyTree:
@@ -41,7 +44,7 @@ class TrainingState(NamedTuple):
         by_group = (jax.tree.leaves(devices.fetch(group)) for group in self.groups)
         leaves = [np.concatenate(leaf) for leaf in zip(*by_group, strict=True)]
         facts = {"finished": False, "history": dataclasses.asdict(self.history)}
-        arrays = {"params": self.best_params, "state": leaves}
+        arrays = {"priors": self.priors, "params": self.best_params, "state": leaves}
         checkpoint.save(workdir, self.history.epochs, facts, arrays)
 
 
@@ -80,6 +83,7 @@ class TrainedModel:
     params: PyTree
     history: History
     frequency: Frequency
+    profile: Profile
     seeds: list[Postprocessor]
     ensemble: Postprocessor
     references: dict[str, Decoder]
@@ -98,6 +102,7 @@ class TrainedModel:
             **self.lexicon._asdict(),
             "history": dataclasses.asdict(self.history),
             "frequency": self.frequency.tolist(),
+            "profile": self.profile,
             "seeds": [own._asdict() for own in self.seeds],
             "ensemble": self.ensemble._asdict(),
             "references": self.references,
@@ -124,16 +129,19 @@ def restore(workdir: Path) -> TrainedModel | TrainingState | None:
 def _restored(facts: Mapping[str, Any], arrays: PyTree) -> TrainedModel | TrainingState:
     history = History(**facts["history"])
     if not facts["finished"]:
-        return TrainingState(arrays["state"], members_of(arrays["params"]), history)
+        return TrainingState(
+            arrays["state"], members_of(arrays["params"]), history, arrays["priors"]
+        )
     config = RunConfig.from_json(facts["config"])
     return TrainedModel(
         config=config,
-        task=config.spec.task.restored(facts["knowledge"]),
+        task=config.task.restored(facts["knowledge"]),
         lexicon=Lexicon(*({k: tuple(v) for k, v in facts[f].items()} for f in Lexicon._fields)),
         priors=arrays["priors"],
         params=arrays["params"],
         history=history,
         frequency=np.array(facts["frequency"]),
+        profile=Profile(*facts["profile"]),
         seeds=[Postprocessor.from_json(own) for own in facts["seeds"]],
         ensemble=Postprocessor.from_json(facts["ensemble"]),
         references=facts["references"],

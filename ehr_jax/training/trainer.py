@@ -49,7 +49,7 @@ class Trainer:
         self._model = config.module(training.inputs.vocabularies)
         examples = self._model.training_examples(training)
         self._examples = examples = examples.where(examples.scored)
-        self._config, self._priors = config, devices.everywhere(priors)
+        self._config, self._host_priors, self._priors = config, priors, devices.everywhere(priors)
         self._expect = expect
         self._batcher = config.spec.batcher(examples, config.training.batch_size)
         values = [config.settings | dict(point) for point in points for _ in config.seeds]
@@ -79,21 +79,23 @@ class Trainer:
     def start(self) -> TrainingState:
         """The state before the first epoch: random, pretrained, or fitted by the model's `fit`."""
         config, seeds = self._config, self.members.seed
-        history = History([[] for _ in seeds], [[] for _ in seeds])
+        history, priors = History([[] for _ in seeds], [[] for _ in seeds]), self._host_priors
         if fit := config.spec.fit:
-            start, priors = time.perf_counter(), devices.fetch(self._priors)
+            start = time.perf_counter()
             fitted = [fit(self._model, priors, self._examples, int(seed)) for seed in seeds]
-            return TrainingState([], fitted, history.with_time(time.perf_counter() - start))
+            return TrainingState([], fitted, history.with_time(time.perf_counter() - start), priors)
         first = next(self.batches(0))
         own = [self._initialize(part(self.members, g), self._priors, *first) for g in self._groups]
-        state = TrainingState(own, [], history.with_time(compile_s=self._initialize.compile_s))
+        state = TrainingState(
+            own, [], history.with_time(compile_s=self._initialize.compile_s), priors
+        )
         if config.training.pretraining_epochs:
             for _ in range(config.training.pretraining_epochs):
                 state, _ = self._descend(self._pretraining_step, state, range(len(seeds)))
             restart = OverSeeds(functools.partial(steps.restart, config.training), once=True)
             own = [restart(group.params) for group in state.groups]
         best = [*members_of(devices.fetch(group.evaluation_params)) for group in own]
-        return TrainingState(own, best, dataclasses.replace(state.history, steps=[]))
+        return TrainingState(own, best, dataclasses.replace(state.history, steps=[]), priors)
 
     def resume(self, saved: TrainingState) -> TrainingState:
         """A checkpoint's state, grouped for this machine's devices."""
@@ -150,7 +152,7 @@ class Trainer:
         compiling = step.compile_s - compiled_before
         history = history.with_time(time.perf_counter() - start - compiling, compiling)
         history = dataclasses.replace(history, steps=[*history.steps, taken])
-        return TrainingState(latest, state.best, history), mean_loss
+        return state._replace(groups=latest, history=history), mean_loss
 
     def _validated(
         self, state: TrainingState, running: Sequence[int], losses: PerMember, validate: Validate
@@ -171,7 +173,7 @@ class Trainer:
                 loss[member] = [*loss[member], float(losses[member])]
                 validation[member] = [*validation[member], float(scores[own])]
         history = dataclasses.replace(history, loss=loss, validation=validation)
-        return TrainingState(state.groups, best, history)
+        return state._replace(best=best, history=history)
 
     def _active(self, running: Sequence[int]) -> list[tuple[int, range]]:
         return [(place, group) for place, group in enumerate(self._groups) if {*group} & {*running}]

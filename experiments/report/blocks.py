@@ -12,6 +12,7 @@ _TITLES = {
     "weighted_f1": "w-F1",
     "recall_at_10": "R@10",
     "recall_at_20": "R@20",
+    "jaccard_all_visits": "Jaccard, all visits",
     "jaccard": "Jaccard",
     "prauc": "PRAUC",
     "f1": "F1",

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ehr_jax.cohort.visits import kind_name
 from experiments.report.blocks import Section, Table, percent, setting_text
 from experiments.report.entries import Entry
 
@@ -111,7 +112,7 @@ def _coverage(metrics: Mapping[str, Any]) -> list[list[str]]:
         )
     }
     for kind, inside in cohort["inside_vocabulary"].items():
-        counts[f"Uses of {kind} codes, in the vocabulary"] = (
+        counts[f"Uses of {kind_name(kind)} codes, in the vocabulary"] = (
             inside,
             cohort["outside_vocabulary"][kind],
         )

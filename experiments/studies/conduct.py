@@ -87,7 +87,7 @@ def _read(config: RunConfig) -> None:
     if jax.process_count() > 1:
         raise UserError("`compare` and `study` run on one host. On several, use `train`.")
     with Activity("Reading records"):
-        config.spec.task.with_knowledge(config.ddi_file)
+        config.task.with_knowledge(config.ddi_file)
         cohort = load_cohort(config.source, config.cohort)
     show_cohort(cohort)
 
@@ -95,5 +95,5 @@ def _read(config: RunConfig) -> None:
 def _train(config: RunConfig, folder: Path) -> None:
     with LoggingObserver(brief=True) as observer:
         metrics = train_in(folder, config, observer)
-    scores = (f"{name} {metrics['test'][name]['mean']:.4f}" for name in config.spec.task.headline)
+    scores = (f"{name} {metrics['test'][name]['mean']:.4f}" for name in config.task.headline)
     print(f"Test{', LEAKY' if config.leak else ''}: {', '.join(scores)}", flush=True)

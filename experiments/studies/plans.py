@@ -87,6 +87,7 @@ class Planner:
             raise UserError("Give each setting once, with its values: --grid=dropout=0.1,0.3.")
         self._broken: dict[str, str] = {}
         self._known: set[str] = set()
+        self._protocol: Settings = {}
 
     def workdir(self, given: str, name: str) -> Path:
         """The study's folder: `given`, or else one named after `name` and the options.
@@ -101,6 +102,8 @@ class Planner:
         for name in names or [""]:
             if name not in (*STUDIES, "paper"):
                 raise unknown_name("study", name, [*STUDIES, "paper"])
+        if "paper" in names:
+            self._protocol = registry.model_spec(self._model, self.task).task.papers_protocol
         kinds = {*names, *(PAPER if "paper" in names else ())}
         if self._grid and not kinds & {"grid", "sensitivity"}:
             raise UserError("--grid is for --name=grid and --name=sensitivity.")
@@ -178,6 +181,7 @@ class Planner:
         self._known |= keys
         # Unlike in `train`, the variant wins, or --set=layers=2 would undo w/o-T.
         keys -= default.spec.variants.get(variant, {}).keys()
+        given = {key: settings[key] for key in keys & settings.keys()}
         try:
             return RunConfig.create(
                 model,
@@ -186,7 +190,7 @@ class Planner:
                 seeds=seeds,
                 variant=variant,
                 ddi_file=ddi_file,
-                settings={key: settings[key] for key in keys & settings.keys()} | dict(changes),
+                settings={**self._protocol, **given, **changes},
             )
         except UserError as error:
             raise UserError(f"{model}: {error}") from None

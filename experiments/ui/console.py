@@ -9,6 +9,7 @@ from rich import box
 from rich.table import Table
 
 from ehr_jax.cohort.build import Cohort
+from ehr_jax.cohort.visits import kind_name
 from ehr_jax.config.run import RunConfig
 from ehr_jax.prediction import NOTICE
 from ehr_jax.readers.records import SPLITS
@@ -40,7 +41,7 @@ class ConsoleObserver(Observer):
         self._activity.__exit__(*exception)
 
     def started(self, config: RunConfig, folder: Path) -> None:
-        self._metric = config.spec.task.selection_metric
+        self._metric = config.task.selection_metric
         if "linear" in config.spec.variants and config.variant != "linear":
             self._quicker = " With --variant=linear, time grows only in step with the data."
         self._most_epochs = config.training.epochs
@@ -108,6 +109,8 @@ def show_results(summary: Mapping[str, Any]) -> None:
         say(f"{name.replace('_', ' ').capitalize()}: {fact}")
     if "ddi_source" in summary:
         say(f"Interactions: {summary['ddi_source']}.")
+    if (blocked := summary.get("targets", {}).get("prescribed_blocked")) is not None:
+        say(f"The safety check would block a drug in {blocked:.1%} of the real prescriptions.")
     for notice in notices(summary):
         say(notice)
     say(NOTICE)
@@ -139,7 +142,7 @@ def show_cohort(cohort: Cohort) -> None:
     say("\n".join(cohort.coverage.summary()))
     for kind, matrix in cohort.visits.codes.items():
         if uses := matrix.nnz + cohort.outside_vocabulary[kind]:
-            known = f"{matrix.shape[1]:,} {kind} codes"
+            known = f"{matrix.shape[1]:,} {kind_name(kind)} codes"
             say(f"Vocabulary: {known}, which cover {matrix.nnz / uses:.1%} of {uses:,} uses.")
 
 

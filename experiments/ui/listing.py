@@ -2,21 +2,31 @@
 
 import pandas as pd
 
+from ehr_jax.prediction import NOTES
+from ehr_jax.task import Task
 
-def show_predictions(table: pd.DataFrame) -> None:
-    """Prints each patient's labels, with the notes on them."""
-    for patient_id, rows in table.groupby("patient_id", sort=False):
-        print(f"\nPatient {printable(patient_id)}")
-        for row in rows.to_dict("records"):
-            if row["flag"]:
-                print(f"  No prediction: {row['flag']}.")
-                continue
-            marks = "".join(f"  [{mark}]" for mark in ("recommended", "recurring") if row.get(mark))
+
+def show_predictions(table: pd.DataFrame, task: Task) -> None:
+    """Prints what the task leads with for each patient, and then the ranked labels."""
+    for patient_id, own in table.groupby("patient_id", sort=False):
+        rows = own.to_dict("records")
+        summary = task.summary(rows)
+        print(f"\nPatient {printable(patient_id)}: {printable(summary.title)}")
+        for word, line in summary.lines:
+            print(f"  {word:<9} {printable(line)}")
+        if summary.lines and summary.ranked:
+            print()
+        for row in rows if summary.ranked else ():
+            marks = [mark for mark in ("recommended", "withheld", "recurring") if row.get(mark)]
             label = printable(f"{row['code']:<13} {row['name']}")
-            print(f"{row['rank']:4} {row['probability']:7.1%}  {label}{marks}")
-            for heading in "interactions", "because":
-                for line in filter(None, row.get(heading, "").split(" | ")):
-                    print(f"{'':16}{heading.removesuffix('s')}: {printable(line)}")
+            print(
+                f"{row['rank']:4} {row['probability']:7.1%}  {label}", *(f" [{m}]" for m in marks)
+            )
+            # Cautions on a drug that nobody proposes would bury the others.
+            notes = NOTES if row.get("recommended") else {"withheld": NOTES["withheld"]}
+            for column, word in (notes | {"because": "because"}).items():
+                for line in filter(None, row.get(column, "").split(" | ")):
+                    print(f"{'':16}{word}: {printable(line)}")
 
 
 def printable(text: object) -> str:

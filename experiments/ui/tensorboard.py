@@ -27,7 +27,7 @@ class LoggingObserver(ConsoleObserver):
     def started(self, config: RunConfig, folder: Path) -> None:
         super().started(config, folder)
         self._files = [folder / FOLDER / f"seed-{seed}" / FILE for seed in config.seeds]
-        self._validation_tag = f"validation/{config.spec.task.selection_metric}"
+        self._validation_tag = f"validation/{config.task.selection_metric}"
 
     def resumed(self, history: History) -> None:
         super().resumed(history)

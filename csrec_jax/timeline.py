@@ -1,0 +1,78 @@
+"""Which visit to prescribe for, and what is known of the patient on coming to it."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Int
+
+from csrec_jax.safety.history import is_short_course
+from ehr_jax.cohort.profile import Profile
+from ehr_jax.cohort.visits import Visits, entry_rows
+from ehr_jax.task import Timeline
+from ehr_jax.terminology.chronic import is_lasting
+
+NEXT = "next"
+_SECONDS_A_DAY, _DAYS_A_YEAR = 86_400, 365.25
+
+
+def timeline(given: Visits, visit: str, profile: Profile) -> Timeline:
+    """Adds a visit to come for the patients who need one, and fills in what the model should see.
+
+    With `last`, the visits stay exactly as they were given.
+    """
+    if visit == "last":
+        return Timeline(given, given)
+    drugs = given.sizes(*(kind for kind in given.codes if kind.endswith("medication")))
+    is_over = (drugs[given.last] > 0) | (visit == NEXT)
+    rows = given.last[is_over]
+    # In the record no time passes, so that no contraindication runs out before the next visit.
+    record = given.with_empty_visits(
+        given.patient_ids[is_over],
+        visit_ids=np.full(len(rows), NEXT),
+        times=given.times[rows],
+        ages=given.ages[rows],
+        sexes=given.sexes[rows],
+    )
+    times = record.times.copy()
+    times[record.last[is_over]] += np.timedelta64(round(profile.gap_days * _SECONDS_A_DAY), "s")
+    inputs = _with_traits(dataclasses.replace(record, times=times), record)
+    return Timeline(record, _with_lasting_diagnoses(_with_current_drugs(inputs)))
+
+
+def latest_lists(record: Visits) -> Int[np.ndarray, " patients"]:
+    """The row of each patient's latest list of drugs before the last visit, or -1.
+
+    A visit with no drugs, or with short courses alone, is no list of what the patient takes.
+    """
+    long_term = np.array([not is_short_course(c) for c in record.vocabularies["medication"]], float)
+    lists = record.codes["medication"] @ long_term > 0
+    lists[record.last] = False
+    return record.latest(lists)[record.last]
+
+
+def _with_current_drugs(visits: Visits) -> Visits:
+    """Models read the previous visit's drugs, so a visit that lists none gets the latest list."""
+    rows, lists = np.arange(len(visits)), latest_lists(visits)
+    rows[visits.last[lists >= 0] - 1] = lists[lists >= 0]
+    return visits.borrow(["medication"], rows)
+
+
+def _with_lasting_diagnoses(visits: Visits) -> Visits:
+    """A last visit without diagnoses gets the lasting ones of the latest visit that has any."""
+    rows, last = np.arange(len(visits)), visits.last
+    rows[last] = visits.latest(visits.sizes("diagnosis") > 0)[last]
+    visits = visits.borrow(["diagnosis"], rows)
+    matrix, codes = visits.codes["diagnosis"], visits.vocabularies["diagnosis"]
+    carried = (rows != np.arange(len(visits)))[entry_rows(matrix)]
+    passing = [code for code in np.unique(matrix.indices[carried]) if not is_lasting(codes[code])]
+    return visits.keep_entries("diagnosis", ~(carried & np.isin(matrix.indices, passing)))
+
+
+def _with_traits(visits: Visits, record: Visits) -> Visits:
+    """The last visit gets the latest known sex, and the latest known age grown to its date."""
+    ages, sexes, last = visits.ages.copy(), visits.sexes.copy(), visits.last
+    aged, sexed = (visits.latest(known)[last] for known in (np.isfinite(ages), sexes != ""))
+    years = (visits.times[last] - record.times[aged]) / np.timedelta64(1, "D") / _DAYS_A_YEAR
+    ages[last] = np.where(aged >= 0, ages[aged] + years, np.nan)
+    sexes[last] = np.where(sexed >= 0, sexes[sexed], "")
+    return dataclasses.replace(visits, ages=ages, sexes=sexes)
