@@ -72,7 +72,7 @@ class HistoryBatcher:
 
     def batch(
         self, patients: PatientIndices, budget: Budget
-    ) -> tuple[Batch, Int[np.ndarray, " patients"]]:
+    ) -> tuple[Batch, Int[np.ndarray, " slots"]]:
         """The padded arrays, and the example in each slot."""
         lengths, visits, slots = self._lengths[patients], budget["visits"], budget["patients"]
         rows = ranges(self._first[patients], lengths)

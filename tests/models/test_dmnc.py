@@ -75,4 +75,4 @@ def test_equals_numpy_twin():
 def test_allocation_prefers_the_freest_slot_then_the_earlier():
     usage = np.array([[[0.5, 0.2, 0.9, 0.5]]], np.float32)
     expected = [0.5 * 0.2, 0.8, 0.1 * 0.2 * 0.5 * 0.5, 0.5 * 0.2 * 0.5]
-    np.testing.assert_allclose(jax.jit(allocation)(usage)[0, 0], expected, atol=1e-5)
+    np.testing.assert_allclose(allocation(jax.device_put(usage))[0, 0], expected, atol=1e-5)
