@@ -121,7 +121,9 @@ def _read_file(table: TableFiles, required: list[str], optional: Collection[str]
         rows = read_stata(path, columns, required)
     else:
         rows = table.read(columns, required)
-    rows["DUPERSID"] = values.required_ids(rows["DUPERSID"], table.origin)
+    person = rows["DUPERSID"] = values.required_ids(rows["DUPERSID"], table.origin)
+    malformed = [not text.isdigit() for text in person.texts]
+    values.refuse(person, table.origin, malformed, "is not a MEPS id, which has only digits.")
     return rows
 
 

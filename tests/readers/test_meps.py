@@ -107,6 +107,7 @@ def test_one_year_will_do_but_part_of_a_year_will_not(tmp_path):
     ("columns", "records", "message"),
     [
         (["DUPERSID", "SEX"], [("10001101", 2)], "no PANEL"),
+        (PERSONS, [("10,001,101", 22, 2, 61, 61)], "only digits"),
         (["DUPERSID", "PANEL"], [("10001101", 22)], "no column SEX"),
         (PERSONS, [("10001101", 22, 2, 610, 61)], "column AGE53X: '610'"),
         (PERSONS, [("10001101", panel, 2, 61, 61) for panel in (21, 22)], "listed twice"),
