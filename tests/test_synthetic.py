@@ -138,6 +138,62 @@ def test_conditions_drive_prescribing(stays, condition, drug):
     assert chance[True] > 2.5 * chance[False]
 
 
+@pytest.fixture(scope="module")
+def has(tables, stays):
+    """Marks the stays that have one of some diagnosis codes, or a drug that a pattern names."""
+    diagnoses, orders = tables["diagnoses_icd"], tables["prescriptions"]
+
+    def mark(codes="", drug="^$"):
+        names = orders.drug.drop_duplicates()
+        given = orders.hadm_id[orders.drug.isin(names[names.str.contains(drug, case=False)])]
+        coded = diagnoses.hadm_id[diagnoses.icd_code.isin(codes.split())]
+        return stays.hadm_id.isin(pd.concat([given, coded]))
+
+    return mark
+
+
+def test_some_hypertension_goes_untreated_for_reasons_that_last(stays, has):
+    antihypertensive = "pril|sartan|[oa]lol|dilol|dipine|diltiazem|verapamil|thiazide|semide"
+    untreated = ~has(drug=antihypertensive)
+    seen = stays.hypertension & has(drug=".")
+    assert 0.1 < untreated[seen].mean() < 0.3
+    after = untreated[seen].groupby(untreated[seen].groupby(stays.subject_id).shift()).mean()
+    assert 0.05 < after[False] < 0.2 and 0.4 < after[True] < 0.8  # stops, and starts
+    for reason in "V1581 Z91148", "V667 Z515", "4589 I959":
+        assert untreated[seen & has(reason)].mean() > 1.3 * untreated[seen].mean()
+
+
+@pytest.mark.parametrize(
+    ("codes", "unless", "drug"),
+    [
+        ("64203 O10013", "", "pril|sartan"),
+        ("2767 E875", "", "pril|sartan|spironolactone"),
+        ("4260 I442", "V4501 Z950", "metoprolol|atenolol|carvedilol|diltiazem|verapamil"),
+        ("49390 J45909", "", "carvedilol|nadolol|propranolol"),
+        ("42822 I5022", "", "diltiazem|verapamil"),
+    ],
+    ids=["pregnancy", "hyperkalemia", "heart block", "asthma", "reduced ejection fraction"],
+)
+def test_prescribers_mostly_respect_contraindications(stays, has, codes, unless, drug):
+    relieved = has(unless).groupby(stays.subject_id).transform("any")
+    chance = (
+        has(drug=drug)[stays.hypertension].groupby(has(codes) & ~relieved).agg(["mean", "size"])
+    )
+    assert chance["size"][True] >= 10
+    assert chance["mean"][True] < 0.5 * chance["mean"][False]
+
+
+def test_angioedema_is_coded_once_and_remembered(stays, has):
+    so_far = has("9951 T783XXA").groupby(stays.subject_id).cumsum()
+    assert so_far.max() == 1 and (so_far == 1).sum() > 1.5 * has("9951 T783XXA").sum() > 30
+    assert has(drug="pril")[so_far == 1].mean() < 0.05
+
+
+def test_pregnant_patients_are_young_women(tables, stays, has):
+    pregnant = stays[has("V222 Z331")].merge(tables["patients"], on="subject_id")
+    assert set(pregnant.gender) == {"F"} and pregnant.anchor_age.astype(int).max() < 45
+
+
 def test_orders_are_as_untidy_as_mimics(tables):
     orders = tables["prescriptions"]
     main, base = orders[orders.drug_type == "MAIN"], orders[orders.drug_type == "BASE"]
@@ -194,6 +250,16 @@ def test_the_command_writes_once_and_never_overwrites(tmp_path):
     with pytest.raises(SystemExit, match="not empty"):
         cli.run(*command, ["synthesize", "--patients=2", f"--output={tmp_path}"])
     assert len(read_tables(tmp_path)["patients"]) == 1
+
+
+def test_a_changed_rule_gives_a_new_default_hospital(tmp_path, monkeypatch):
+    monkeypatch.setenv("EHR_JAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(hospital, "DEFAULT_PATIENTS", 2)
+    monkeypatch.setattr(hospital, "__file__", str(tmp_path / "hospital.py"))
+    first = default_hospital()
+    assert default_hospital() == first
+    (tmp_path / "therapies.csv").write_text("another rule")
+    assert default_hospital() != first
 
 
 def test_two_processes_share_one_default_hospital(tmp_path, monkeypatch):

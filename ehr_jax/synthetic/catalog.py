@@ -2,7 +2,8 @@
 
 The tables beside this file are model-written and their rates are invented. A row's `rate` is its
 chance at a visit of a woman of 60 with nothing else, and `odds` multiplies its odds for each
-earlier row present, for `male`, and for each decade of `age`. `NAME:only` is a precondition.
+earlier row present, for `male`, for `fertile` (a woman under 45), and for each decade of `age`.
+`NAME:only` is a precondition.
 """
 
 import dataclasses

@@ -8,9 +8,10 @@ import pandas as pd
 from ehr_jax.synthetic.catalog import Catalog
 from ehr_jax.synthetic.stays import Stays
 
-# A value per stay for `age`, `male` and each condition or therapy decided so far.
+# A value per stay for `age`, `male`, `fertile` and each condition or therapy decided so far.
 Covariates = dict[str, np.ndarray]
 
+_FERTILE_UNTIL = 45
 _YEARLY_ONSET = 0.15  # of a chronic condition, as a share of its chance at a first stay
 _CHRONIC_CODED = 0.85  # coders miss some of what a patient has
 _LIFELONG_RARE_DIAGNOSES = 3.5  # per patient
@@ -29,12 +30,13 @@ class Events(NamedTuple):
 
 
 def draw_conditions(rng: np.random.Generator, stays: Stays, catalog: Catalog) -> Covariates:
-    """Draws the conditions that are present at each stay. A chronic one never ends."""
+    """Draws the conditions that are present at each stay. Only the acute ones end."""
     covariates = {"age": (stays.age - 60) / 10, "male": stays.male}
+    covariates["fertile"] = ~stays.male & (stays.age < _FERTILE_UNTIL)
     exposure = np.where(stays.is_first, 1, _YEARLY_ONSET * stays.years_since_previous)
     for condition in catalog.conditions.itertuples():
         chance = _chance(condition.rate, condition.odds, covariates)
-        if condition.course == "chronic":
+        if condition.course != "acute":
             onset = rng.random(len(stays)) < chance * exposure
             covariates[condition.name] = stays.since_first(onset.astype(int)) > 0
         else:
@@ -48,6 +50,9 @@ def draw_diagnoses(
     """Draws the diagnoses that are coded: most of the conditions, and some rare codes."""
     conditions = catalog.conditions
     present = np.column_stack([covariates[name] for name in conditions.name])
+    # Prescribers remember a condition that happens once, but later stays do not code it.
+    had_before = np.roll(present, 1, axis=0) & ~stays.is_first[:, None]
+    present &= ~(had_before & (conditions.course == "once").to_numpy())
     coded_chance = np.where(conditions.course == "chronic", _CHRONIC_CODED, 1)
     common = Events(*np.nonzero(present & (rng.random(present.shape) < coded_chance)))
 
@@ -87,6 +92,8 @@ def draw_orders(
         last_review = np.cumsum(reviewed) - 1
         reluctance = rng.random(len(stays))[last_review]
         covariates[therapy.name] = reluctance < _chance(therapy.rate, therapy.odds, covariates)
+        if not therapy.orders:  # a decision, such as to hold antihypertensives
+            continue
         product = _draw_products(rng, catalog.products, therapy.name, len(stays))[last_review]
 
         order_counts = 1 + rng.poisson((therapy.orders - 1) * stays.days / _REORDER_DAYS)
