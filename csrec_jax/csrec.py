@@ -15,12 +15,14 @@ from jaxtyping import Array, Float
 from csrec_jax.case_study import case_study
 from csrec_jax.graphs import GRAPHS, Graphs, edge_weights
 from csrec_jax.task import MedicationTask
+from ehr_jax.batching.features import Prominence
 from ehr_jax.batching.lanes import Backward, Forward
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
 from ehr_jax.layers.dropout import drop
 from ehr_jax.layers.graph import GraphAttention, GraphConvolution, weighted_graph
 from ehr_jax.layers.pooling import history_mean
 from ehr_jax.layers.recurrent import LaneGRU, by_visit, read_slots
+from ehr_jax.layers.sets import emphasize
 from ehr_jax.layers.sparse import take_rows
 from ehr_jax.model import Model, ModelSpec, Output
 from ehr_jax.settings import require, require_at_least, require_fraction
@@ -83,6 +85,10 @@ class Collaboration(nn.Module):
             kind: take_rows(self.param(kind, start, (self.sizes[kind], config.width)), sets.codes)
             for kind, sets in batch.codes.items()
         }
+        # A departure: with `order_counts`, a drug's node shows how often it was ordered.
+        for kind, prominence in sorted(batch.parts["prominence"].items()):
+            if kind != "diagnosis":
+                nodes[kind] = emphasize(nodes[kind], prominence)
         weights = {**weights, "mm": weights["mm"] - config.ddi_weight * weights["ddi"]}  # Eq. 2.
         # Equation 7: the drug-diagnosis and drug-procedure graphs read the first two's results.
         for stage in ("mm", "dp"), ("md", "mp"):
@@ -194,7 +200,7 @@ SPEC = ModelSpec(
     config=CSRecConfig,
     module=CSRec,
     priors=edge_weights,
-    batcher=batcher_with(Graphs, Forward, Backward),
+    batcher=batcher_with(Graphs, Forward, Backward, Prominence),
     variants={
         "WO_S": {"selection": False},
         "WO_C": {"graphs": ()},

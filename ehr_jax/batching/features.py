@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from ehr_jax.batching.code_sets import pad
 from ehr_jax.batching.packer import Budget
 from ehr_jax.batching.visit_batch import Part, UnpaddedBatch
-from ehr_jax.cohort.visits import RECIPROCAL_RANK, Visits, entry_rows, ranges
+from ehr_jax.cohort.visits import ORDERS, RECIPROCAL_RANK, Visits, entry_rows, ranges
 from ehr_jax.task import REPEAT_DECAY, Examples
 
 GAP = 3  # The place among the traits of the time since the previous visit.
@@ -38,11 +38,26 @@ def _days(visits: Visits) -> Float[np.ndarray, " visits"]:
 
 
 def prominence(visits: Visits, kind: str) -> Float[np.ndarray, " entries"]:
-    """Each code's 1 / rank, less the mean in its visit. It is 0 for a kind without ranks."""
-    visit = entry_rows(visits.codes[kind])
-    weights = visits.channels[kind].get(RECIPROCAL_RANK, np.zeros(len(visit))).clip(max=1)
-    weights = np.where(weights < _UNRANKED_BELOW, 0, weights)
-    return weights - np.bincount(visit, weights)[visit] / np.bincount(visit)[visit]
+    """How far each code stands out in its visit.
+
+    For a drug it is the logarithm of its orders, less the mean over the visit's drugs. For other
+    codes it is 1 / rank, less its mean. A source without counts or ranks thus gives zeros.
+    """
+    if ORDERS in visits.channels[kind]:
+        logs = {k: np.log(own[ORDERS]) for k, own in visits.channels.items() if ORDERS in own}
+        return _centred(visits, logs)[kind]
+    weights = visits.channels[kind].get(RECIPROCAL_RANK, np.zeros(visits.codes[kind].nnz))
+    return _centred(visits, {kind: np.where(weights < _UNRANKED_BELOW, 0, weights.clip(max=1))})[
+        kind
+    ]
+
+
+def _centred(visits: Visits, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each kind's values, less the mean of all of them in the same visit."""
+    rows = {kind: entry_rows(visits.codes[kind]) for kind in values}
+    totals = sum(np.bincount(rows[kind], own, len(visits)) for kind, own in values.items())
+    means = totals / np.maximum(visits.sizes(*values), 1)
+    return {kind: own - means[rows[kind]] for kind, own in values.items()}
 
 
 class Traits(Part):
@@ -59,19 +74,23 @@ class Traits(Part):
 
 
 class Prominence(Part):
-    """The `prominence` of each diagnosis."""
+    """The `prominence` of each diagnosis, and of each drug if the cohort has order counts."""
 
     name = "prominence"
 
     def __init__(self, examples: Examples) -> None:
         super().__init__(examples)
-        self._prominence = prominence(self.visits, "diagnosis")
+        visits = self.visits
+        kinds = (k for k in visits.kinds if k == "diagnosis" or ORDERS in visits.channels[k])
+        self._prominence = {kind: prominence(visits, kind) for kind in kinds}
 
-    def build(self, rows: UnpaddedBatch, budget: Budget) -> Float[np.ndarray, " entries"]:
-        if "diagnosis" not in rows.codes:
-            return np.zeros(0, np.float32)
-        entries = self.visits.entries("diagnosis", rows.visits)
-        return pad(self._prominence[entries], budget["diagnosis"] + 1, 0)
+    def build(
+        self, rows: UnpaddedBatch, budget: Budget
+    ) -> dict[str, Float[np.ndarray, " _entries"]]:
+        return {
+            kind: pad(values[self.visits.entries(kind, rows.visits)], budget[kind] + 1, 0)
+            for kind, values in self._prominence.items()
+        }
 
 
 class OwnLabels(NamedTuple):

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ehr_jax.batching.code_sets import CodeSets
@@ -33,6 +34,15 @@ class CodeEmbedding(nn.Module):
     def __call__(self, sets: CodeSets) -> Entries:
         table = self.param("table", nn.initializers.normal(self.std), (self.codes, self.width))
         return drop(self, take_rows(table, sets.codes), self.dropout)
+
+
+def emphasize(entries: Entries, prominence: Float[Array | np.ndarray, " entries"]) -> Entries:
+    """Adds a linear map of each entry, scaled by its prominence. Call it in a compact module.
+
+    The map starts at zero, and stays there if no code in training stands out.
+    """
+    shift = nn.Dense(entries.shape[1], use_bias=False, kernel_init=nn.initializers.zeros)
+    return entries + prominence[:, None] * shift(entries)
 
 
 def set_sum(

@@ -72,8 +72,8 @@ class GBDT(Model):
         columns = [jnp.ones((len(weights), 1)), batch.parts["traits"][batch.newest]]
         for kind, sets in batch.codes.items():
             visits = multi_hot(sets, batch.visits, self.sizes[kind])
-            if kind == "diagnosis":
-                visits = visits.at[sets.visits, sets.codes].add(batch.parts["prominence"] / 2)
+            if kind in batch.parts["prominence"]:
+                visits = visits.at[sets.visits, sets.codes].add(batch.parts["prominence"][kind] / 2)
             columns.append(weights @ visits)
         return jnp.hstack(columns)
 

@@ -17,7 +17,7 @@ from ehr_jax.batching.features import OwnLabels, Prominence, Recurrence, Traits
 from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
 from ehr_jax.layers.dropout import drop
 from ehr_jax.layers.pooling import history_mean
-from ehr_jax.layers.sets import set_sum
+from ehr_jax.layers.sets import emphasize, set_sum
 from ehr_jax.layers.sparse import take_rows
 from ehr_jax.layers.tree import TreeEmbedding
 from ehr_jax.model import Logits, Model, Output
@@ -55,7 +55,7 @@ class PlusConfig:
         shrinking: The weight of the L2 penalty on embeddings.
         copying: Whether to use the copy gate.
         ancestors: Whether a code's embedding includes those of its ancestors.
-        ranks: Whether to read the order in which a visit lists its diagnoses.
+        ranks: Whether to read the ranks of diagnoses and the order counts of drugs.
         traits: Whether to read age, sex and times.
     """
 
@@ -125,8 +125,8 @@ class VisitEncoder(nn.Module):
         visits = []
         for kind, sets in sorted(batch.codes.items()):
             codes = take_rows(context.tables[kind], sets.codes)
-            if kind == "diagnosis" and self.config.ranks:
-                codes += batch.parts["prominence"][:, None] * _ZeroDense(codes.shape[1])(codes)
+            if kind in batch.parts["prominence"] and self.config.ranks:
+                codes = emphasize(codes, batch.parts["prominence"][kind])
             ones = jnp.ones((len(codes), 1))
             sums = set_sum(codes * drop(self, ones, self.config.code_dropout), sets, batch.visits)
             visits.append(sums / jnp.sqrt(jnp.maximum(set_sum(ones, sets, batch.visits), 1)))
