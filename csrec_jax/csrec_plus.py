@@ -10,14 +10,22 @@ from jaxtyping import PyTree
 
 from csrec_jax.ddi import Interacting, ddi_priors, interacting_pairs
 from csrec_jax.task import MedicationTask
-from ehr_jax.batching.visit_batch import VisitBatch
-from ehr_jax.model import Lesson, Logits, Loss, ModelSpec, cross_entropy
+from ehr_jax.batching.features import Turnover
+from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
+from ehr_jax.model import Lesson, Logits, Loss, ModelSpec, Output, cross_entropy
 from ehr_jax.models import plus
 from ehr_jax.settings import require
 from ehr_jax.task import Examples
 from ehr_jax.terminology.interactions import Interactions
 
 _EXCESS_WEIGHT = 2.0
+_PRESET = {
+    "learning_rate": 0.008,
+    "dropout": 0.2,
+    "code_dropout": 0,  # A missing diagnosis is the best sign that its drug has stopped.
+    "shrinking": 0.005,
+    "decoding": "jaccard",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +34,11 @@ class CSRecPlusConfig(plus.PlusConfig):
 
     Attributes:
         target_ddi: The DDI rate above which training is penalised; 1 for no penalty.
+        turnover: Whether to read how many codes a visit has gained, kept and lost.
     """
 
     target_ddi: float = 1.0
+    turnover: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,6 +63,12 @@ class CSRecPlus(plus.Plus):
 
     config: CSRecPlusConfig
 
+    def predict(self, context: plus.Context, batch: VisitBatch) -> Output:
+        parts = dict(batch.parts)
+        if not self.config.turnover:
+            del parts[Turnover.name]
+        return super().predict(context, batch._replace(parts=parts))
+
     def loss(self, priors: PyTree, batch: VisitBatch, lesson: Lesson) -> Loss:
         logits, penalty = self(priors, batch)
         rate = soft_ddi_rate(logits, priors["ddi"], lesson)
@@ -70,7 +86,12 @@ SPEC = ModelSpec(
     config=CSRecPlusConfig,
     module=CSRecPlus,
     priors=_priors,
-    batcher=plus.BATCHER,
-    preset=lambda dataset: plus.PRESET | {"learning_rate": 0.003, "decoding": "jaccard"},
-    variants=plus.VARIANTS | {"threshold": {"decoding": "threshold"}},
+    batcher=batcher_with(*plus.PARTS, Turnover),
+    preset=lambda dataset: plus.PRESET | _PRESET,
+    variants=plus.VARIANTS
+    | {
+        "no_turnover": {"turnover": False},
+        "no_other_drugs": {"other_medications": False},
+        "threshold": {"decoding": "threshold"},
+    },
 )

@@ -5,7 +5,7 @@ import dataclasses
 import flax.linen as nn
 from jaxtyping import PyTree
 
-from ehr_jax.batching.visit_batch import VisitBatch
+from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
 from ehr_jax.model import ModelSpec, Output, rarity_lift
 from ehr_jax.models import plus
 from ehr_jax.settings import require_fraction
@@ -56,7 +56,7 @@ SPEC = ModelSpec(
     config=SHGTPlusConfig,
     module=SHGTPlus,
     priors=plus.priors,
-    batcher=plus.BATCHER,
+    batcher=batcher_with(*plus.PARTS),
     preset=lambda dataset: plus.PRESET,
     variants=plus.VARIANTS | {"no_prefixes": {"prefixes": False}, "no_rarity": {"rarity": 0}},
 )

@@ -73,6 +73,24 @@ class Traits(Part):
         return pad(self._traits[rows.visits], budget["visits"], 0)
 
 
+class Turnover(Part):
+    """For each visit and kind: how many codes it has, and how they differ from the visit before."""
+
+    name = "turnover"
+
+    def __init__(self, examples: Examples) -> None:
+        super().__init__(examples)
+        visits, before, columns = self.visits, self.visits.delay(self.visits.kinds), []
+        for kind in sorted(visits.kinds):
+            now, earlier = visits.sizes(kind), before.sizes(kind)
+            kept = np.diff((visits.codes[kind] * before.codes[kind]).indptr)
+            columns += [*np.log1p([now, now - kept, earlier - kept]), kept / np.maximum(earlier, 1)]
+        self._turnover = np.stack(columns, axis=1, dtype=np.float32)
+
+    def build(self, rows: UnpaddedBatch, budget: Budget) -> Float[np.ndarray, "visits features"]:
+        return pad(self._turnover[rows.visits], budget["visits"], 0)
+
+
 class Prominence(Part):
     """The `prominence` of each diagnosis, and of each drug if the cohort has order counts."""
 

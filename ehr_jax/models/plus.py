@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from ehr_jax.batching.features import OwnLabels, Prominence, Recurrence, Traits
-from ehr_jax.batching.visit_batch import VisitBatch, batcher_with
+from ehr_jax.batching.visit_batch import VisitBatch
 from ehr_jax.layers.dropout import drop
 from ehr_jax.layers.pooling import history_mean
 from ehr_jax.layers.sets import emphasize, set_sum
@@ -25,7 +25,7 @@ from ehr_jax.settings import Settings, require_at_least, require_fraction
 from ehr_jax.task import Examples
 from ehr_jax.terminology.tree import ancestors
 
-BATCHER = batcher_with(Traits, Prominence, Recurrence)
+PARTS = Traits, Prominence, Recurrence
 PRESET = {
     "learning_rate": 0.005,
     "weight_decay": 0.1,
@@ -181,6 +181,8 @@ class Head(nn.Module):
         weights = jnp.where(batch.seen, jnp.exp(-forgetting * batch.ago.astype(visits.dtype)), 0.0)
         history = jnp.hstack([take_rows(visits, batch.newest), history_mean(visits, weights)])
         traits = take_rows(batch.parts["traits"], batch.newest) * float(config.traits)
+        if "turnover" in batch.parts:
+            traits = jnp.hstack([traits, take_rows(batch.parts["turnover"], batch.newest)])
         hidden = nn.Dense(2 * config.width)(history) + _ZeroDense(2 * config.width)(traits)
         hidden = drop(self, nn.gelu(hidden), config.dropout)
         evidence = nn.Dense(config.width)(jnp.hstack([hidden, history])) @ output.T

@@ -20,8 +20,11 @@ class Migration(NamedTuple):
 
 def _config_from_1(config: Document) -> Document:
     """Format 1 trained on visits with a drug alone, and read neither other drugs nor counts."""
-    added = {"empty_targets": False, "other_medications": False, "order_counts": False}
-    return config | {"settings": config["settings"] | added | {"max_other_medications": 300}}
+    added: Document = dict.fromkeys(["empty_targets", "other_medications", "order_counts"], False)
+    added["max_other_medications"] = 300
+    if config["model"] == "csrec_plus":
+        added["turnover"] = False
+    return config | {"settings": config["settings"] | added}
 
 
 def _facts_from_1(facts: Document) -> Document:
