@@ -79,18 +79,24 @@ def summary(rows: Sequence[Mapping[str, Any]]) -> Summary:
     title = "Drugs for the next visit" if visit_id == NEXT else f"Drugs for visit {visit_id}"
     answered = not (flag.startswith(flags.OUTSIDE) or np.isnan(rows[0]["probability"]))
     lines = [("Flag", f"{own[0].upper()}{own[1:]}.") for own in flag.split(" | ") if own]
+    by_change = {change: [row for row in rows if row["change"] == change] for change in _CHANGES}
     for change in "stop", "start", "continue":
-        for row in (row for row in rows if row["change"] == change):
-            why = row["withheld"].replace(" | ", "; ")
-            why = (
-                f"withheld for {why}"
-                if why
-                else f"prescribed with a chance of {row['probability']:.0%}"
-            )
-            lines.append((change.capitalize(), f"{row['name']} ({row['code']}), {why}".strip()))
-    if not any(row["recommended"] for row in rows):
-        lines.append(("", "No drug is recommended." if answered else "No recommendation is made."))
+        lines += [(change.capitalize(), _reason(row)) for row in by_change[change]]
+    if not answered:
+        lines.append(("", "No recommendation is made."))
+    elif any(row["withheld"] for row in by_change["stop"]) and not by_change["start"]:
+        lines.append(("", "No replacement is chosen. The list shows which drugs the check allows."))
+    elif not any(row["recommended"] for row in rows):
+        lines.append(("", "No drug is recommended."))
+    elif sum(row["probability"] < 0.5 for row in by_change["start"]) > 1:
+        lines.append(("", "Starts with a chance under 50% are alternatives, not a combination."))
     return Summary(title, lines, answered)
+
+
+def _reason(row: Mapping[str, Any]) -> str:
+    why = row["withheld"].replace(" | ", "; ")
+    why = f"withheld for {why}" if why else f"{row['probability']:.0%} likely to be prescribed"
+    return f"{row['name']} ({row['code']}), {why}".strip()
 
 
 def _taken(cases: Cases) -> LabelSets:

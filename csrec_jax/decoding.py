@@ -9,8 +9,7 @@ from ehr_jax.metrics.labels import LabelSets, Scores
 
 RECOMMENDED, IF_ANY = "recommended", "recommended_if_any"
 # Drugs are not independent, so validation scales the chance of none that independence gives.
-# Below 0.8, more drugs went to visits with none, for no better Jaccard.
-_EMPTY_WEIGHTS = (1.0, 1.25, 0.8, 1.6, 2.0, 3.0)
+_EMPTY_WEIGHTS = (1.0, 1.1, 0.9, 1.25, 0.8, 1.4, 0.7, 1.6, 2.0, 3.0)
 
 # A threshold, or None for the best expected Jaccard; and for the latter, the empty set's weight.
 type Rule = tuple[float | None, float]

@@ -29,6 +29,7 @@ from ehr_jax.terminology.interactions import Interaction, Interactions, load_int
 HYPERTENSION = ("icd9:401-405", "icd10:I10-I1A")
 ANTIHYPERTENSIVES = ("C02", "C03", "C07", "C08", "C09")
 _PAPERS_METRICS = ("jaccard", "prauc", "f1", "ddi_rate")
+_TOLERANCE = 0.005  # As a share of the best Jaccard: less than its noise on thousands of patients.
 # It names no version, so that a run still resumes after the project's rules are corrected.
 _OWN_RULES = "ehr-jax rules (model-labelled)"
 
@@ -122,14 +123,24 @@ class MedicationTask(Task):
 
     def decoder_qualities(
         self, decoding: str, examples: Examples, scores: Scores
-    ) -> Float[np.ndarray, "2 candidates"]:
-        """Each rule's total Jaccard: for the set that may be empty, and for the other."""
-        both = (_jaccards(decoding, examples, Sets(scores), if_any) for if_any in (False, True))
-        return np.array([metric.terms[:, :-1].sum(axis=0) for metric in both])
+    ) -> Float[np.ndarray, "3 candidates"]:
+        """Each rule's total Jaccard for either set, and the visits on which it gives a drug."""
+        sets = Sets(scores)
+        both = (_jaccards(decoding, examples, sets, if_any) for if_any in (False, True))
+        treated = [sets.recommended(*rule).any(axis=1).sum() for rule in rules(decoding)]
+        return np.array([*(metric.terms[:, :-1].sum(axis=0) for metric in both), treated])
 
-    def best_decoder(self, decoding: str, qualities: Float[np.ndarray, "2 candidates"]) -> Decoder:
-        (threshold, weight), (if_any, _) = (rules(decoding)[own.argmax()] for own in qualities)
-        return {"threshold": threshold, "empty_weight": weight, "threshold_if_any": if_any}
+    def best_decoder(self, decoding: str, qualities: Float[np.ndarray, "3 candidates"]) -> Decoder:
+        """Among the rules that validation cannot tell from the best, it treats the fewest."""
+        (all_visits, if_any, treated), candidates = qualities, rules(decoding)
+        worse = all_visits < all_visits.max() * (1 - _TOLERANCE)
+        threshold, weight = candidates[np.lexsort((-all_visits, treated, worse))[0]]
+        threshold_if_any, _ = candidates[if_any.argmax()]
+        return {
+            "threshold": threshold,
+            "empty_weight": weight,
+            "threshold_if_any": threshold_if_any,
+        }
 
     def decode(self, decoder: Decoder, scores: Scores) -> Prediction:
         sets = Sets(scores)
@@ -208,7 +219,7 @@ class PapersTask(MedicationTask):
     headline = _PAPERS_METRICS
     selection_metric = "jaccard"
 
-    def best_decoder(self, decoding: str, qualities: Float[np.ndarray, "2 candidates"]) -> Decoder:
+    def best_decoder(self, decoding: str, qualities: Float[np.ndarray, "3 candidates"]) -> Decoder:
         threshold = super().best_decoder(decoding, qualities)["threshold_if_any"]
         return {"threshold": threshold, "empty_weight": 0, "threshold_if_any": threshold}
 

@@ -1,11 +1,14 @@
 """Which visit to prescribe for, and what is known of the patient on coming to it."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from csrec_jax.safety.history import is_short_course
+from ehr_jax.cohort.config import CohortConfig
+from ehr_jax.cohort.naming import matching
 from ehr_jax.cohort.profile import Profile
 from ehr_jax.cohort.visits import Visits, entry_rows
 from ehr_jax.task import Timeline
@@ -15,7 +18,7 @@ NEXT = "next"
 _SECONDS_A_DAY, _DAYS_A_YEAR = 86_400, 365.25
 
 
-def timeline(given: Visits, visit: str, profile: Profile) -> Timeline:
+def timeline(given: Visits, visit: str, config: CohortConfig, profile: Profile) -> Timeline:
     """Adds a visit to come for the patients who need one, and fills in what the model should see.
 
     With `last`, the visits stay exactly as they were given.
@@ -36,7 +39,7 @@ def timeline(given: Visits, visit: str, profile: Profile) -> Timeline:
     times = record.times.copy()
     times[record.last[is_over]] += np.timedelta64(round(profile.gap_days * _SECONDS_A_DAY), "s")
     inputs = _with_traits(dataclasses.replace(record, times=times), record)
-    return Timeline(record, _with_lasting_diagnoses(_with_current_drugs(inputs)))
+    return Timeline(record, _with_lasting_diagnoses(_with_current_drugs(inputs), config.condition))
 
 
 def latest_lists(record: Visits) -> Int[np.ndarray, " patients"]:
@@ -57,15 +60,30 @@ def _with_current_drugs(visits: Visits) -> Visits:
     return visits.borrow(["medication"], rows)
 
 
-def _with_lasting_diagnoses(visits: Visits) -> Visits:
-    """A last visit without diagnoses gets the lasting ones of the latest visit that has any."""
-    rows, last = np.arange(len(visits)), visits.last
-    rows[last] = visits.latest(visits.sizes("diagnosis") > 0)[last]
-    visits = visits.borrow(["diagnosis"], rows)
+def _with_lasting_diagnoses(visits: Visits, condition: Sequence[str]) -> Visits:
+    """A last visit without diagnoses gets the lasting ones of the latest visit that has any.
+
+    One that lacks the cohort's condition also gets that. A model reads its absence as a cure, and
+    would stop the drugs of a patient who comes in with a cold.
+    """
     matrix, codes = visits.codes["diagnosis"], visits.vocabularies["diagnosis"]
-    carried = (rows != np.arange(len(visits)))[entry_rows(matrix)]
-    passing = [code for code in np.unique(matrix.indices[carried]) if not is_lasting(codes[code])]
-    return visits.keep_entries("diagnosis", ~(carried & np.isin(matrix.indices, passing)))
+
+    def latest_entries(marked: Bool[np.ndarray, " visits"]) -> Int[np.ndarray, " entries"]:
+        rows = visits.latest(marked)[visits.last]
+        return visits.entries("diagnosis", rows[(rows >= 0) & (rows != visits.last)])
+
+    earlier, is_condition = (
+        latest_entries(visits.sizes("diagnosis") > 0),
+        matching(codes, condition),
+    )
+    lasting = [code for code in np.unique(matrix.indices[earlier]) if is_lasting(codes[code])]
+    coded = latest_entries(matrix @ is_condition.astype(float) > 0)
+    carried = np.r_[
+        earlier[np.isin(matrix.indices[earlier], lasting)],
+        coded[is_condition[matrix.indices[coded]]],
+    ]
+    rows = visits.last[visits.patient[entry_rows(matrix)[carried]]]
+    return visits.copy_entries("diagnosis", carried, rows)
 
 
 def _with_traits(visits: Visits, record: Visits) -> Visits:

@@ -335,7 +335,9 @@ class Task(abc.ABC):
         """Checks the task's own options of `Run.predict`, and returns them for `advise`."""
 
     @abc.abstractmethod
-    def timeline(self, given: Visits, visit: str, profile: Profile) -> Timeline:
+    def timeline(
+        self, given: Visits, visit: str, config: CohortConfig, profile: Profile
+    ) -> Timeline:
         """The visits to answer from. `visit` is `last`, `next`, or empty for the task's default.
 
         A patient's last given visit may have no code.

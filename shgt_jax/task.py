@@ -141,7 +141,9 @@ class DiagnosisTask(Task):
                 "to drugs."
             )
 
-    def timeline(self, given: Visits, visit: str, profile: Profile) -> Timeline:
+    def timeline(
+        self, given: Visits, visit: str, config: CohortConfig, profile: Profile
+    ) -> Timeline:
         """Training never sees a visit without a code, so one is kept only if it is all there is."""
         if visit == "last":
             raise UserError("Diagnoses are predicted for the next visit. Leave out visit=last.")

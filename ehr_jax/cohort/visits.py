@@ -198,6 +198,19 @@ class Visits:
         matrix = code_matrix(matrix.indices[mask], sizes, matrix.shape[1])
         return self.with_kind(kind, matrix, channels, self.vocabularies[kind])
 
+    def copy_entries(
+        self, kind: str, entries: Int[np.ndarray, " copies"], rows: Int[np.ndarray, " copies"]
+    ) -> Self:
+        """Adds a copy of each of these entries to a row, unless that row already has the code."""
+        matrix = self.codes[kind]
+        entries, rows = np.r_[np.arange(matrix.nnz), entries], np.r_[entry_rows(matrix), rows]
+        cells = rows * np.int64(matrix.shape[1]) + matrix.indices[entries]
+        kept = np.unique(cells, return_index=True)[1]
+        entries, sizes = entries[kept], np.bincount(rows[kept], minlength=len(self))
+        channels = {name: values[entries] for name, values in self.channels[kind].items()}
+        matrix = code_matrix(matrix.indices[entries], sizes, matrix.shape[1])
+        return self.with_kind(kind, matrix, channels, self.vocabularies[kind])
+
     def rename(self, kind: str, names: Sequence[str | None], vocabulary: Sequence[str]) -> Self:
         """Moves column i to the column called `names[i]`, or drops it if there is none.
 

@@ -62,7 +62,7 @@ class NewPatients:
         if visit and visit not in _VISITS:
             raise unknown_name("visit", visit, _VISITS)
         config, lexicon = trained.config.cohort, trained.lexicon
-        timeline = trained.task.timeline(given, visit, trained.profile)
+        timeline = trained.task.timeline(given, visit, config, trained.profile)
         record, inputs = (model_kinds(visits, config) for visits in timeline)
         names = {k: lexicon.names(record.vocabularies[k], k, config) for k in lexicon.vocabularies}
         visits = readable(inputs, config).recode(names, lexicon.vocabularies)

@@ -22,11 +22,14 @@ def show_predictions(table: pd.DataFrame, task: Task) -> None:
             print(
                 f"{row['rank']:4} {row['probability']:7.1%}  {label}", *(f" [{m}]" for m in marks)
             )
-            # Cautions on a drug that nobody proposes would bury the others.
-            notes = NOTES if row.get("recommended") else {"withheld": NOTES["withheld"]}
+            # A stop has its reason above, and cautions on a drug that nobody proposes are noise.
+            reason = {} if row.get("change") else {"withheld": NOTES["withheld"]}
+            notes = NOTES if row.get("recommended") else reason
             for column, word in (notes | {"because": "because"}).items():
                 for line in filter(None, row.get(column, "").split(" | ")):
                     print(f"{'':16}{word}: {printable(line)}")
+    if checked_with := next(iter(table.get("checked_with", [])), ""):
+        print(f"\nChecked with {printable(checked_with)}.")
 
 
 def printable(text: object) -> str:
