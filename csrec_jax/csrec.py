@@ -29,6 +29,13 @@ from ehr_jax.settings import require, require_at_least, require_fraction
 
 Nodes = dict[str, Float[Array, "_entries width"]]
 EdgeWeights = Mapping[str, Float[Array, "_left _right"]]
+_PRESET = {
+    "learning_rate": 0.003,
+    "weight_decay": 0.1,
+    "dropout": 0.4,
+    "averaging": 0.99,
+    "decoding": "jaccard",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -210,5 +217,5 @@ SPEC = ModelSpec(
             for name, graph in {"DM": "md", "PM": "mp", "DP": "dp", "MM": "mm"}.items()
         },
     },
-    preset=lambda dataset: {"learning_rate": 0.002, "weight_decay": 0.01, "batch_size": 256},
+    preset=lambda dataset: _PRESET,
 )
