@@ -27,7 +27,7 @@ def patient_shares(
 
 def drug_pairs(
     chosen: LabelSets, interacting: Bool[np.ndarray, "labels labels"]
-) -> tuple[PerExample, Int[np.ndarray, " examples"]]:
+) -> tuple[PerExample, PerExample]:
     """The ordered pairs in each set that interact, and all of them."""
     drugs, sizes = chosen.astype(np.float32), chosen.sum(axis=1)
     harmful = ((drugs @ interacting.astype(np.float32)) * drugs).sum(axis=1, dtype=float)

@@ -17,6 +17,7 @@ from ehr_jax.terminology.atc import class_sites
 from ehr_jax.terminology.routes import SYSTEMIC
 
 type Rows = Int[np.ndarray, " rows"]
+type Runs = Int[np.ndarray, " runs"]
 
 # Antimicrobials, infusions, heparins, thrombolytics, vasopressors, anaesthetics, antiemetics,
 # vaccines, antidotes and contrast, and the antihypertensives that are only ever infused.
@@ -154,7 +155,7 @@ class History:
         """The patient's first row that is more than so many days later, or else their end."""
         return np.searchsorted(self._clock, self._clock[rows] + days, "right")
 
-    def _next(self, marked: Rows, rows: Rows) -> Rows:
+    def _next(self, marked: Int[np.ndarray, " marked"], rows: Rows) -> Rows:
         """The first marked row after each row, which may be another patient's or beyond all."""
         marked = np.r_[np.sort(marked), np.iinfo(np.int64).max // 2]
         return marked[np.searchsorted(marked, rows, "right")]
@@ -211,7 +212,7 @@ def _drug_traits(code: str) -> tuple[int, int, int]:
     return is_short_course(code), SYSTEMIC not in class_sites(code), group
 
 
-def _runs(codes: Rows) -> tuple[Rows, Rows, Rows]:
+def _runs(codes: Rows) -> tuple[Runs, Runs, Runs]:
     """The distinct values of a sorted array, with where each starts and how many it has."""
     starts = np.flatnonzero(np.diff(codes, prepend=-1))
     return codes[starts], starts, np.diff(starts, append=len(codes))
