@@ -1,6 +1,7 @@
 """What must be said of a new patient: that the run has not seen their like, or missed a drug."""
 
 import itertools
+import re
 from collections import defaultdict
 
 import numpy as np
@@ -45,7 +46,8 @@ def unread(record: Visits) -> list[str]:
         rows = entry_rows(matrix)
         current = lacks_atc[matrix.indices] & (rows >= since[record.patient[rows]])
         for row, column in zip(rows[current], matrix.indices[current], strict=True):
-            names[record.patient[row]][repr(codes[column])] = None
+            # A bar between spaces would start another flag.
+            names[record.patient[row]][re.sub(r" +\|", "|", repr(codes[column]))] = None
     flags = [""] * len(since)
     for patient, own in names.items():
         flags[patient] = f"not checked against {', '.join(own)}, which could not be read as a drug"

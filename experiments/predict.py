@@ -64,7 +64,8 @@ def main(flag_values: flags.FlagValues) -> None:
         say = activity.console.print
         run = paths.load_run(flag_values.workdir)
         if target:
-            paths.refuse_to_overwrite(target, [*readers.source_files(source), *run.files])
+            rules = Path(flag_values.contraindications).expanduser()
+            paths.refuse_to_overwrite(target, [*readers.source_files(source), *run.files, rules])
         patients = run.read(source, _items(flag_values.patients), visit=flag_values.visit)
         say("\n".join(map(printable, patients.summary())))
         tables: Iterable[pd.DataFrame]

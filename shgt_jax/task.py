@@ -135,7 +135,8 @@ class DiagnosisTask(Task):
         return metrics
 
     def request(self, **options: Any) -> None:
-        if given := [name for name, value in options.items() if value]:
+        # `safety` is the one option that is on by default.
+        if given := [name for name, value in options.items() if bool(value) != (name == "safety")]:
             raise UserError(
                 f"This run predicts diagnoses. Leave out {' and '.join(given)}: such options apply "
                 "to drugs."

@@ -20,7 +20,7 @@ def output(text: str, *, folder: bool = False) -> Path:
 
 def refuse_to_overwrite(target: Path, inputs: Iterable[Path]) -> None:
     """Raises a `UserError` if `target` is one of the input files, under any name."""
-    if target.exists() and any(map(target.samefile, inputs)):
+    if target.exists() and any(map(target.samefile, filter(Path.exists, inputs))):
         raise UserError(f"--output would overwrite {target}, which is an input.")
 
 
