@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from csrec_jax.task import MedicationTask
 from ehr_jax import readers
 from ehr_jax.cohort.build import build_cohort
 from ehr_jax.config.run import RunConfig
@@ -20,11 +21,14 @@ DIAGNOSES += ["5990", "486", "2859", "3051", "27800", "41401", "5849", "2761", "
 DIAGNOSES += ["73300", "60000", "2749", "49390", "30000", "33829", "71590", "36500", "5715", "412"]
 PROCEDURES = ["3893", "9604", "9671", "3995"]
 DRUGS = ["C07AB02", "C08DB01", "C09AA03", "C03CA01", "C09CA01"]
+OTHER_DRUGS = ["A10BA02", "C10AA05", "H03AA01"]
+UNTREATED = "V1581"  # The diagnosis of a patient who does not follow treatment.
+PAPERS = MedicationTask.papers_protocol | {"decoding": "threshold"}
 
 
 def events(*visits):
-    """Rows from (patient, visit, date, codes), where a code is `4019`, `icd10:I10`, `p:3893`
-    or an ATC code."""
+    """Rows from (patient, visit, date, codes), where a code is `4019`, `icd10:I10`, `p:3893`,
+    `name:Lasix` or an ATC code. An empty one makes a blank row."""
     rows = []
     for patient, visit, time, codes in visits:
         for code in codes:
@@ -32,8 +36,8 @@ def events(*visits):
             kind, system = "diagnosis", prefix or "icd9"
             if prefix == "p":
                 kind, system = "procedure", "icd9"
-            elif not prefix and code[0].isalpha():
-                kind, system = "medication", "atc"
+            elif prefix == "name" or (not prefix and code[:1].isalpha()):
+                kind, system = "medication", prefix or "atc"
             rows.append((str(patient), str(visit), time, kind, bare, system))
     return pd.DataFrame(rows, columns=["patient_id", "visit_id", "time", "kind", "code", "system"])
 
@@ -51,6 +55,24 @@ def hospital(patients=60, seed=0, longest=5):
             codes += [d for i, d in enumerate(DRUGS) if i + 1 in present and rng.random() < 0.9]
             visits.append((f"p{patient}", f"v{patient}x{number}", f"{2000 + number}-01-15", codes))
     return events(*visits)
+
+
+def clinic(patients=60):
+    """The hospital with other drugs, repeated orders, and one patient in four untreated."""
+    rng, frame = np.random.default_rng(0), hospital(patients)
+    visits = frame.drop_duplicates("visit_id")
+    untreated = frame["patient_id"].str[1:].astype(int) % 4 == 3
+    reasons = visits[untreated[visits.index]].assign(code=UNTREATED)
+    others = visits.assign(kind="medication", system="atc")
+    others = others.assign(code=rng.choice(OTHER_DRUGS, len(visits)))
+    frame = pd.concat([frame[~untreated | (frame["kind"] != "medication")], reasons, others])
+    orders = np.where(frame["kind"] == "medication", rng.integers(1, 4, len(frame)), 1)
+    return frame.iloc[np.arange(len(frame)).repeat(orders)].reset_index(drop=True)
+
+
+def patient(*visits, name="new"):
+    """One patient with a visit a year from 2020, each a list of codes."""
+    return events(*[(name, f"{name}{i}", f"{2020 + i}-01-01", c) for i, c in enumerate(visits)])
 
 
 def small(model):

@@ -36,7 +36,9 @@ def undocumented(module):
             continue
         if not own.__doc__ or own.__doc__.startswith(f"{name}("):  # A dataclass makes one up.
             yield f"{module.__name__}.{name}"
-        for member in vars(own).keys() - FLAX_ADDS if inspect.isclass(own) else ():
+        # A field whose default is a function is described in its class's docstring.
+        fields = getattr(own, "__dataclass_fields__", {}).keys()
+        for member in vars(own).keys() - FLAX_ADDS - fields if inspect.isclass(own) else ():
             found = inspect.getattr_static(own, member)
             is_method = inspect.isroutine(found) or isinstance(found, property)
             if is_method and not member.startswith("_") and not inherits_a_docstring(own, member):

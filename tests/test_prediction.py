@@ -1,7 +1,5 @@
 """Trained runs on new patients, through the Python API and the commands."""
 
-import html.parser
-import itertools
 import json
 import shutil
 import subprocess
@@ -12,13 +10,13 @@ import pandas as pd
 import pytest
 
 import ehr_jax
-from csrec_jax.advice import best_set
 from ehr_jax.prediction import occlusion
 from ehr_jax.terminology.interactions import load_interactions
 from ehr_jax.training import scoring
 from experiments import evaluate, predict
-from experiments.ui import cli
-from tests.invented import events, hospital, small
+from tests import prescribing
+from tests.invented import events, hospital, patient, small
+from tests.prescribing import Page, command
 
 FRAME = hospital(150)
 MODELS = ("csrec", "shgt")
@@ -44,16 +42,8 @@ def run(request, runs):
     return runs[request.param]
 
 
-def patient(*visits, name="new"):
-    return events(*[(name, f"{name}{i}", f"{2020 + i}-01-01", c) for i, c in enumerate(visits)])
-
-
 def scores(table):
     return table.pivot(index="patient_id", columns="code", values="probability")
-
-
-def command(module, *flags):
-    cli.execute(module.define_flags, module.main, "", ["command", *map(str, flags)])
 
 
 def test_a_new_process_repeats_the_runs_own_scores(run, tmp_path):
@@ -67,6 +57,7 @@ def test_a_new_process_repeats_the_runs_own_scores(run, tmp_path):
     given.to_csv(tmp_path / "in.csv", index=False)
     shutil.copytree(run.workdir / "checkpoints", tmp_path / "moved" / "checkpoints")
     flags = "--workdir=moved --input=in.csv --output=out.parquet --seed=5 --raw --top_k=200"
+    flags += " --visit=last --nosafety" if "recommended" in own else ""
     subprocess.run(
         [sys.executable, "-m", "experiments.predict", *flags.split()], cwd=tmp_path, check=True
     )
@@ -152,26 +143,35 @@ def test_recurring_marks_the_patients_own_codes(runs):
     table = runs["shgt"].predict(patient(["4019"], ["311"]), top_k=50)
     assert {*table[table["recurring"]]["code"]} == {"icd9:4019", "icd9:311"}
     assert table.set_index("code")["name"]["icd9:4019"] == "Unspecified essential hypertension"
-    with pytest.raises(ehr_jax.UserError, match="avoid: such options apply to drugs"):
-        runs["shgt"].predict(patient(["4019"]), avoid="C07")
 
 
-def test_the_last_visits_own_drugs_are_ignored(runs):
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"avoid": "C07"},
+        {"max_severity": "minor"},
+        {"contraindications": "rules.csv"},
+        {"safety": False},
+        {"visit": "last"},
+    ],
+    ids=str,
+)
+def test_a_run_for_diagnoses_refuses_the_options_for_drugs(runs, option):
+    with pytest.raises(ehr_jax.UserError, match=f"Leave out {next(iter(option))}"):
+        runs["shgt"].predict(patient(["4019"]), **option)
+
+
+def test_for_the_last_visit_its_own_drugs_are_ignored(runs):
     def ask(*last):
-        frame = patient([*SICK, "C09AA03"], last)
-        frame.loc[frame["code"] == "V00", ["code", "system"]] = "elixir of life", "name"
-        return runs["csrec"].predict(frame)
+        return runs["csrec"].predict(patient([*SICK, "C09AA03"], last), visit="last")
 
     pd.testing.assert_frame_equal(ask(*SICK, "C03CA01"), ask(*SICK))
-    pd.testing.assert_frame_equal(ask("C03CA01"), ask("V00"))
+    pd.testing.assert_frame_equal(ask("C03CA01"), ask(""))
 
 
 @pytest.fixture(scope="module")
 def eager(runs):
-    """With a threshold of zero it wants every drug, so only the limits decide the set."""
-    run = ehr_jax.load(runs["csrec"].workdir)
-    run.checkpoint.ensemble.decoder["threshold"] = 0
-    return run
+    return prescribing.eager(runs["csrec"].workdir)
 
 
 def recommended(run, earlier=("C01BD01",), avoid=(), **options):
@@ -181,7 +181,7 @@ def recommended(run, earlier=("C01BD01",), avoid=(), **options):
 
 
 def test_recommendations_show_interactions_with_each_other_and_earlier_drugs(eager):
-    notes, rules = recommended(eager, top_k=1), load_interactions()
+    notes, rules = recommended(eager, top_k=1, max_severity="major"), load_interactions()
     assert {*notes.index} == {"C07AB", "C08DB", "C09AA"}
     for partner, role in ("C08DB", "(recommended)"), ("C01BD01", "previous visit"):
         (sentence,) = (part for part in notes["C07AB"].split(" | ") if partner in part)
@@ -192,7 +192,7 @@ def test_recommendations_show_interactions_with_each_other_and_earlier_drugs(eag
 
 def test_an_earlier_drug_that_is_a_label_counts_until_it_is_avoided(eager):
     on_verapamil, on_lisinopril = ["C08DA01"], ["C09AA03"]
-    assert "C08DA01" in recommended(eager, on_verapamil)["C07AB"]
+    assert "C08DA01" in recommended(eager, on_verapamil, max_severity="major")["C07AB"]
 
     def renin_blockers(**options):
         table = eager.predict(
@@ -208,6 +208,7 @@ def test_limits_on_the_recommended_set(eager):
     assert {*recommended(eager, avoid=["metoprolol", "c09"]).index} == {"C08DB"}
     assert {*recommended(eager, max_severity="none").index} == {"C09AA"}
     assert len(recommended(eager, max_severity="major")) == 3
+    assert len({*recommended(eager).index} & {"C07AB", "C08DB"}) == 1
     withheld = eager.predict(patient([*SICK, "C01BD01"], SICK), max_severity="none", top_k=1)
     assert "C01BD01" in withheld.query("code == 'C07AB' and not recommended")["interactions"].item()
     likelier = recommended(eager, earlier=()).index.drop("C09AA")[0]
@@ -229,20 +230,12 @@ def test_a_mistaken_limit_is_refused(eager, mistake, message):
         recommended(eager, **mistake)
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_best_set_equals_exhaustive_search(seed):
-    rng = np.random.default_rng(seed)
-    margins, conflicts = rng.random(8) - 0.2, np.triu(rng.random((8, 8)) < 0.4, 1)
-    conflicts |= conflicts.T
-    sets = np.array([*itertools.product([False, True], repeat=8)])
-    sets = sets[~((sets @ conflicts) & sets).any(axis=1)]
-    assert list(best_set(margins, margins > 0, conflicts)) == list(sets[(sets @ margins).argmax()])
-
-
 def test_removing_the_top_causes_moves_the_score_more_than_removing_random_ones(run):
     rng, drops = np.random.default_rng(0), []
     some = FRAME[FRAME["patient_id"].isin([f"p{i}" for i in range(12)])]
-    for explanation in run.explain(some, top_k=1):
+    # At a visit to come, a cause may be a diagnosis that carried over, and so is in no row.
+    visit = "last" if run.config.task.name == "medication" else ""
+    for explanation in run.explain(some, top_k=1, visit=visit):
         own = some[some["patient_id"] == explanation.patient_id]
         code, before = explanation.predictions.iloc[0][["code", "probability"]]
         causes = explanation.causes.query("code == @code and kind != 'visit'")
@@ -253,7 +246,7 @@ def test_removing_the_top_causes_moves_the_score_more_than_removing_random_ones(
                 gone |= (own["visit_id"] == visit) & own["code"].str.startswith(
                     cause.split(":")[-1]
                 )
-            return before - scores(run.predict(own[~gone], top_k=50))[code].item()
+            return before - scores(run.predict(own[~gone], top_k=50, visit=visit))[code].item()
 
         assert drop(causes.head(1)) == pytest.approx(causes["effect"].iloc[0], abs=1e-4)
         drops.append([drop(causes.head(2)), abs(drop(causes.sample(2, random_state=rng)))])
@@ -275,19 +268,6 @@ def test_case_study_has_attention_that_sums_to_one_and_a_row_per_visit(runs):
     np.testing.assert_allclose(attention.values.sum(axis=0), 1, rtol=1e-5)
     assert selection.columns == ["diagnosis", "medication", "procedure"]
     np.testing.assert_array_equal(selection.values > 0, [[1, 0, 0], [1, 1, 0]])
-
-
-class Page(html.parser.HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text = set(), ""
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_ids_stay_text_and_a_page_holds_one_patient(run, tmp_path):
@@ -316,7 +296,9 @@ def test_prints_a_table_for_the_example_input(run, capsys, pytestconfig):
         predict, f"--workdir={run.workdir}", f"--input={example}", "--patients=ben", "--top_k=2"
     )
     printed = capsys.readouterr()
-    assert printed.out.split()[:3] == ["Patient", "ben", "1"]
+    best = run.predict(example, top_k=2).query("patient_id == 'ben'")["code"]
+    assert all(word in printed.out for word in ("Patient ben", *best))
+    assert "Patient ada" not in printed.out
     assert "icd9:0389 (1)" in printed.err
 
 

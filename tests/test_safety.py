@@ -44,7 +44,10 @@ def visits(*patients):
     times = np.datetime64("2020-01-01", "s") + np.array([day for day, _ in rows], "timedelta64[D]")
     ids, lengths = np.arange(len(rows)).astype(str), np.array([len(each) for each in patients])
     unknown = np.full(len(rows), np.nan), np.full(len(rows), "")
-    return Visits(ids[: len(patients)], lengths, ids, times, *unknown, codes, vocabularies)
+    channels = {kind: {} for kind in codes}
+    return Visits(
+        ids[: len(patients)], lengths, ids, times, *unknown, codes, channels, vocabularies
+    )
 
 
 def answer(*timeline, wanted=None, labels=LABELS, check=CHECK, **options):

@@ -21,14 +21,18 @@ STORED = Path(__file__).parent / "stored"
 RELEASE = STORED / "0.2.0"
 # The arguments of `ehr_jax.train` that describe each unfinished run, and so resume it.
 QUICK = {"epochs": 4, "learning_rate": 0.03, "batch_size": 48, "width": 8}
+UPGRADE = dict.fromkeys(["empty_targets", "other_medications", "order_counts"], False)
+UPGRADE |= {"decoding": "threshold"}
 TRAINING = {
     "diagnosis.shgt": {
         "model": "shgt",
         "settings": QUICK | {"averaging": 0.5, "operands": "float32"},
     },
-    "medication.csrec": {"model": "csrec", "settings": QUICK},
+    "medication.csrec": {"model": "csrec", "settings": QUICK | UPGRADE},
 }
 DAY_S = 86_400
+# These count interactions by today's rules, and not by those that a run was trained with.
+FOLLOW_THE_RULES = ("ddi_rate", "ddi_rate_per_visit")
 
 
 def archives(*groups):
@@ -62,16 +66,18 @@ def assert_holds(found, expected, path="metrics"):
     """`found` has every number of the nested dictionary `expected`, and may have more."""
     if isinstance(expected, dict):
         for name, value in expected.items():
-            assert_holds(found[name], value, f"{path}.{name}")
+            if name not in FOLLOW_THE_RULES:
+                assert_holds(found[name], value, f"{path}.{name}")
     else:
         assert found == pytest.approx(expected, abs=1e-5), path
 
 
-@pytest.mark.parametrize("name", ["format-1-csrec", "format-1-shgt"])
-def test_a_stored_run_gives_its_old_answer(name, pytestconfig):
-    found = ehr_jax.load(STORED / name).predict(
-        pytestconfig.rootpath / "data/examples/events.csv", top_k=5
-    )
+@pytest.mark.parametrize(("name", "visit"), [("format-1-csrec", "last"), ("format-1-shgt", "")])
+def test_a_stored_run_gives_its_old_answer(name, visit, pytestconfig):
+    example = pytestconfig.rootpath / "data/examples/events.csv"
+    found = ehr_jax.load(STORED / name).predict(example, top_k=5, visit=visit)
+    # A current drug is now listed however low it ranks.
+    found = found[found["rank"] <= 5].reset_index(drop=True)
     expected = pd.read_csv(STORED / name / "expected.csv")
     pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4)
 

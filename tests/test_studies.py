@@ -33,6 +33,8 @@ from experiments.ui import cli
 from tests.invented import hospital
 from tests.tiny import MARKUP, TINY
 
+PAPERS = [f"--set={name}=false" for name in ("empty_targets", "other_medications", "order_counts")]
+
 
 def fail(*arguments):
     raise RuntimeError("patient p17 is odd")
@@ -90,7 +92,7 @@ def table(folder, name):
 
 def visit_scores(folder):
     rows = pd.read_parquet(folder / "runs" / "tiny" / "predictions.parquet")
-    sets = zip(map(set, rows["truth"]), map(set, rows["recommended"]), strict=True)
+    sets = zip(map(set, rows["truth"]), map(set, rows["recommended_if_any"]), strict=True)
     return rows.assign(jaccard=[len(a & b) / len(a | b) for a, b in sets])
 
 
@@ -158,11 +160,29 @@ def test_the_grid_equals_single_runs_and_only_its_winner_is_tested(folder):
 
 def test_a_rerun_trains_nothing_and_refuses_other_settings(command, folder, no_training, tmp_path):
     again = shutil.copytree(folder, tmp_path / "moved")
-    command(compare, again, "--models=tiny")
+    command(compare, again, "--models=tiny", *PAPERS)
     assert table(again, "comparison").equals(table(folder, "comparison"))
-    command(study, again, "--name=grid", "--model=tiny", "--grid=gain=1,0")
+    command(study, again, "--name=grid", "--model=tiny", "--grid=gain=1,0", *PAPERS)
     with pytest.raises(SystemExit, match="different run: its gain"):
-        command(compare, again, "--models=tiny", "--set=gain=2")
+        command(compare, again, "--models=tiny", "--set=gain=2", *PAPERS)
+    with pytest.raises(SystemExit, match="different run: its empty_targets"):
+        command(compare, again, "--models=tiny")
+
+
+def test_a_plain_comparison_leads_with_all_visits(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(charts, "render", lambda chart, kinds: dict.fromkeys(kinds, b""))
+    command(compare, tmp_path, "--models=tiny")
+    rows = pd.read_parquet(tmp_path / "runs" / "tiny" / "predictions.parquet")
+    sets = zip(map(set, rows["truth"]), map(set, rows["recommended"]), strict=True)
+    rows["jaccard"] = [len(a & b) / len(a | b) if a | b else 1 for a, b in sets]
+    seeds = 100 * rows.groupby(["patient_id", "seed"])["jaccard"].mean().unstack().mean()
+    found = table(tmp_path, "comparison").iloc[:, 0]
+    assert found.name == "Jaccard, all visits"
+    assert found["tiny"] == f"{seeds.mean():.2f} ± {seeds.std(ddof=0):.2f}"
+    first = rows[rows["visit_id"].str.endswith("x0")].groupby("patient_id")["jaccard"].mean()
+    assert (
+        table(tmp_path, "comparison-by-earlier-visits")["0"]["tiny"] == f"{100 * first.mean():.2f}"
+    )
 
 
 def test_a_point_that_diverges_costs_the_grid_no_other(command, tmp_path, monkeypatch):
@@ -174,7 +194,7 @@ def test_a_point_that_diverges_costs_the_grid_no_other(command, tmp_path, monkey
 
 def test_train_writes_a_page_and_tensorboard_curves(command, folder, tmp_path):
     run = shutil.copytree(folder / "runs" / "tiny", tmp_path / "run")
-    command(train, run, "--model=tiny")
+    command(train, run, "--model=tiny", *PAPERS)
     assert table(folder, "comparison").loc["tiny", "Jaccard"] in (run / "report.html").read_text()
     events = EventAccumulator(str(run / "tensorboard" / "seed-1")).Reload()
     losses = [(event.step, event.value) for event in events.Scalars("loss")]
@@ -275,6 +295,17 @@ def test_the_page_loads_in_a_browser_wide_and_narrow(folder, tmp_path):
 def planned(names, settings=None, **options):
     shared = cli.Options(ehr_jax.Source("mimic4"), [0], "", settings or {})
     return Planner(shared, "", **options).plan(names).studies
+
+
+def test_the_paper_study_alone_runs_under_the_papers_protocol():
+    def protocols(name, settings=None):
+        studies = planned([name], settings, model="csrec")
+        cohorts = (job.config.cohort for found in studies for job in found.jobs)
+        return {(own.empty_targets, own.other_medications, own.order_counts) for own in cohorts}
+
+    assert protocols("paper") == {(False, False, False)}
+    assert protocols("paper", {"order_counts": "true"}) == {(False, False, True)}
+    assert protocols("ablation") == protocols("comparison") == {(True, True, True)}
 
 
 def test_a_setting_goes_to_the_models_that_have_it_but_never_undoes_a_variant():

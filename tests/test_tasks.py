@@ -66,15 +66,41 @@ def test_medication_references_by_worked_value():
     task = MedicationTask()
     examples = examples_of(task, TREATED)
     assert examples.labels == ("C07AB", "C08DB", "C09AA")
-    assert list(examples.scored) == [True, True, False, True, True, True]
+    assert examples.scored.all()
     repeat = task.references(examples.frequency, examples)["repeat"]
-    np.testing.assert_array_equal(
-        repeat.sets["recommended"], [[1, 0, 0], [1, 1, 0], *[[1, 0, 0]] * 4]
-    )
+    expected = np.array([[1, 0, 0], [1, 1, 0], *[[1, 0, 0]] * 4])
+    np.testing.assert_array_equal(repeat.sets["recommended_if_any"], expected)
+    expected[3] = 0  # The visit before had no drug.
+    np.testing.assert_array_equal(repeat.sets["recommended"], expected)
     metrics = metrics_of(task, examples, repeat)
+    assert metrics["jaccard_all_visits"] == pytest.approx(((0.5 + 0.5 + 0 + 0) / 4 + 1) / 2)
+    assert metrics["jaccard_later_visits"] == pytest.approx(((0.5 + 0 + 0) / 3 + 1) / 2)
     assert metrics["jaccard"] == pytest.approx(((0.5 + 0.5 + 0) / 3 + 1) / 2)
     assert metrics["ddi_rate"] == metrics["recommended_when_none"] == 1
     assert metrics["first_visit_jaccard"] == (0.5 + 1) / 2
+
+
+def test_the_papers_protocol_scores_the_visits_with_a_drug_alone():
+    examples = examples_of(MedicationTask(), TREATED, **MedicationTask.papers_protocol)
+    assert list(examples.scored) == [True, True, False, True, True, True]
+
+
+def test_the_safety_checks_metrics_by_worked_value():
+    """Angioedema rules out the ACE inhibitor from the first patient's second visit on."""
+    task = MedicationTask().with_knowledge()
+    histories = [
+        [["4019", "C09AA03"], ["9951", "C09AA03", "C08CA01"], ["4019", "C08CA01"], ["4019"]],
+        [["4019", "C09AA03"], ["4019", "C09AA03"]],
+    ]
+    examples = examples_of(task, histories)
+    assert examples.labels == ("C08CA", "C09AA")
+    both = np.ones((6, 2), bool)
+    prediction = Prediction(0.9 * both, {"recommended": both, "recommended_if_any": both})
+    metrics = metrics_of(task, examples, prediction)
+    assert metrics["jaccard_all_visits"] == ((0.5 + 1 + 0.5 + 0) / 4 + 0.5) / 2
+    assert metrics["jaccard_after_safety_check"] == ((0.5 + 0.5 + 1 + 0) / 4 + 0.5) / 2
+    assert metrics["changed_by_safety_check"] == 3 / 6
+    assert weighted.values(task.target_metrics(examples))["prescribed_blocked"] == 1 / 5
 
 
 def test_rare_labels_and_first_visits_by_worked_value(monkeypatch):
@@ -91,7 +117,7 @@ def test_rare_labels_and_first_visits_by_worked_value(monkeypatch):
 
 @pytest.mark.parametrize(
     ("same_visit_codes", "scored", "first_diagnoses"),
-    [(True, [0, 1, 0, 1, 1, 1], 1), (False, [0, 0, 0, 1, 0, 1], 0)],
+    [(True, [0, 1, 1, 1, 1, 1], 1), (False, [0, 0, 1, 1, 0, 1], 0)],
 )
 def test_each_look_ahead_can_be_removed(same_visit_codes, scored, first_diagnoses):
     examples = examples_of(

@@ -47,6 +47,9 @@ def test_metrics_can_be_recomputed_from_the_predictions(base):
     saved = json.loads((base.folder / "metrics.json").read_text())
     rows, scores = base.predictions.set_index("visit_id"), base.scores()
     rows = rows.loc[scores.index]
+    if saved["task"] == "medication":  # The papers' metrics are over the visits with a drug.
+        rows = rows[rows["truth"].map(len) > 0]
+        scores = scores.loc[rows.index]
 
     def sets(lists):
         return np.array([scores.columns.isin(codes) for codes in lists])
@@ -63,9 +66,10 @@ def test_metrics_can_be_recomputed_from_the_predictions(base):
     else:
         weights = 1 / rows.groupby("patient_id")["seed"].transform("size")
         options = {"average": "samples", "sample_weight": weights}
+        chosen = sets(rows["recommended_if_any"])
         expected = {
-            "jaccard": oracle.jaccard_score(truth, sets(rows["recommended"]), **options),
-            "f1": oracle.f1_score(truth, sets(rows["recommended"]), **options),
+            "jaccard": oracle.jaccard_score(truth, chosen, **options),
+            "f1": oracle.f1_score(truth, chosen, **options),
             "prauc": oracle.average_precision_score(truth, scores, **options),
         }
     assert {name: saved["test"][name]["mean"] for name in expected} == pytest.approx(expected)

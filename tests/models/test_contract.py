@@ -13,9 +13,18 @@ from ehr_jax.task import Examples
 from ehr_jax.training import steps
 from ehr_jax.training.prepare import prepare
 from ehr_jax.training.scoring import Scorer, new_chunks
-from tests.invented import DIAGNOSES, DRUGS, PROCEDURES, cohort_of, hospital, small
+from tests.invented import (
+    DIAGNOSES,
+    DRUGS,
+    OTHER_DRUGS,
+    PROCEDURES,
+    UNTREATED,
+    clinic,
+    cohort_of,
+    small,
+)
 
-FRAME = hospital(150)
+FRAME = clinic(150)
 MODELS = [".".join(pair) for pair in models()]
 # Hypertension stays, and with it the cohort. Each kind gains a code that training lacks.
 OTHER_CODES = dict(
@@ -24,7 +33,7 @@ OTHER_CODES = dict(
         [*DIAGNOSES[2:], "V5861", *PROCEDURES[1:], "8856", *DRUGS[1:], "C02CA04"],
         strict=True,
     )
-)
+) | dict(zip(OTHER_DRUGS, [*OTHER_DRUGS[1:], "N02BE01"], strict=True))
 IN_LAST_VISIT = FRAME["time"] == FRAME.groupby("patient_id")["time"].transform("max")
 # These compile a network for each kind of code. Their twins' tests have procedures too.
 COSTLY = ("causalmed", "cognet", "dmnc", "retain", "transformer")
@@ -55,6 +64,11 @@ def recoded(rows):
     return FRAME.assign(code=FRAME["code"].mask(rows, FRAME["code"].replace(OTHER_CODES)))
 
 
+def reordered(frame, rows):
+    """Every other one of these rows is ordered five times, which changes the counts alone."""
+    return frame.loc[frame.index.repeat(np.where(rows & (frame.index % 2 == 0), 5, 1))]
+
+
 def rows_of(cohort, patients):
     return FRAME["patient_id"].isin(cohort.visits.patient_ids[patients])
 
@@ -62,7 +76,8 @@ def rows_of(cohort, patients):
 def with_other_targets(rows, task):
     """What these rows' last visits hold, and the task may not see, is changed."""
     if task.name == "medication":
-        return recoded(rows & IN_LAST_VISIT & (FRAME["kind"] == "medication"))
+        drugs = rows & IN_LAST_VISIT & (FRAME["kind"] == "medication")
+        return reordered(recoded(drugs), drugs)
     later = FRAME["time"].mask(rows & IN_LAST_VISIT, "2030-06-01")
     return recoded(rows & IN_LAST_VISIT).assign(time=later)
 
@@ -108,6 +123,16 @@ def test_learns_a_planted_signal(case):
     assert gain == 0 if metrics["model"] == "frequency" else gain > 0.1
 
 
+def test_answers_with_no_drug_where_none_is_due(case):
+    if case.task.name != "medication" or case.config.spec.name == "frequency":
+        pytest.skip("it has no empty answer")
+    saved = pd.read_parquet(case.run.workdir / "predictions.parquet")
+    untreated = saved["patient_id"].isin(FRAME["patient_id"][FRAME["code"] == UNTREATED])
+    empty = saved["recommended"].map(len) == 0
+    assert empty[untreated].mean() > 0.5 > 0.2 > empty[~untreated].mean()
+    assert saved["recommended_if_any"].map(len).min() > 0
+
+
 def test_a_loaded_run_keeps_its_scores_under_other_padding_and_without_later_visits(case):
     """The run scored whole histories, whose later rows hold an earlier visit's drugs."""
     scored = case.test.scored
@@ -127,6 +152,21 @@ def test_a_target_changes_no_score(case):
     test = case.test_part(case.cohort_of(frame))
     assert (test.truth != case.test.truth).any()
     np.testing.assert_array_equal(case.score(test), case.scores)
+
+
+@pytest.mark.parametrize("change", ["other drugs", "order counts"])
+def test_our_models_read_more_than_the_labels_of_earlier_visits(case, change):
+    if case.config.spec.name not in ("csrec", "csrec_plus"):
+        pytest.skip("it need not read them")
+    earlier = rows_of(case.cohort, case.cohort.split == 2) & ~IN_LAST_VISIT
+    if change == "other drugs":
+        frame = recoded(earlier & FRAME["code"].isin(OTHER_DRUGS))
+    else:
+        frame = reordered(FRAME, earlier & FRAME["code"].isin(DRUGS))
+    test = case.test_part(case.cohort_of(frame))
+    moved = np.abs(case.score(test) - case.scores).max(axis=1)
+    assert (test.truth == case.test.truth).all()
+    assert moved[test.earlier_visits == 0].max() == 0 < 1e-3 < moved.max()
 
 
 def test_held_out_patients_change_no_prior(case):
