@@ -1,5 +1,7 @@
 """Plain NumPy parts for the twins of the medication baselines."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -71,8 +73,10 @@ def twin_graphs(case, *, counts):
 def assert_decoder_equals_twin(case, twin, order):
     """`twin(history, drugs)` gives the next token's probabilities once `drugs` have been named."""
     end, histories, losses = len(order), prefixes(case), []
+    may_be_empty = case.config.cohort.empty_targets
     for history in histories:
-        if drugs := [drug for drug in order if drug in history[-1]["medication"]]:
+        drugs = [drug for drug in order if drug in history[-1]["medication"]]
+        if drugs or may_be_empty:
             chances = [twin(history, drugs[:k])[token] for k, token in enumerate([*drugs, end])]
             losses.append(-np.log(chances).sum())
 
@@ -85,18 +89,19 @@ def assert_decoder_equals_twin(case, twin, order):
     most = max(len(history[-1]["medication"]) for history in histories)
     for history, logits in list(zip(histories, case.output().logits, strict=True))[:6]:
         found = twin_search(
-            lambda drugs, own=history: twin(own, drugs), end, most, case.config.model.beam_width
+            functools.partial(twin, history), end, most, case.config.model.beam_width, may_be_empty
         )
         assert sorted(found) == list(np.flatnonzero(logits > 0))
 
 
-def twin_search(chances, end, most, width):
+def twin_search(chances, end, most, width, may_be_empty):
     beams = [(1.0, [])]
     for step in range(most + 1):
         options = [beam for beam in beams if end in beam[1]]
         for chance, drugs in (beam for beam in beams if end not in beam[1]):
             following = chances(drugs)
-            unnamed = [token for token in range(end + bool(drugs)) if token not in drugs]
+            may_end = may_be_empty or bool(drugs)
+            unnamed = [token for token in range(end + may_end) if token not in drugs]
             tokens = [end] if step == most else unnamed
             options += [(chance * following[token], [*drugs, token]) for token in tokens]
         beams = sorted(options, reverse=True)[:width]

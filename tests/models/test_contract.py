@@ -41,10 +41,12 @@ COSTLY = ("causalmed", "cognet", "dmnc", "retain", "transformer")
 
 def table_for(key, frame):
     """Without procedures, some visits lose their diagnoses, so that empty sets still occur."""
+    if key.startswith("diagnosis"):  # That code is the signal for drugs alone.
+        frame = frame[frame["code"] != UNTREATED]
     if not key.endswith(COSTLY):
         return frame
     lost = (frame["kind"] == "diagnosis") & frame["visit_id"].str.endswith("0x1")
-    return frame[(frame["kind"] != "procedure") & (~lost | IN_LAST_VISIT)]
+    return frame[(frame["kind"] != "procedure") & (~lost | IN_LAST_VISIT[frame.index].to_numpy())]
 
 
 def train(key, frame, folder, **settings):
@@ -121,12 +123,12 @@ def test_learns_a_planted_signal(case):
     name, metrics = case.task.selection_metric, case.run.metrics
     gain = metrics["test"][name]["mean"] - metrics["reference"]["frequency"][name]
     assert gain == 0 if metrics["model"] == "frequency" else gain > 0.1
+    if case.task.name == "medication" and metrics["model"] != "frequency":
+        assert_no_drug_where_none_is_due(case.run)
 
 
-def test_answers_with_no_drug_where_none_is_due(case):
-    if case.task.name != "medication" or case.config.spec.name == "frequency":
-        pytest.skip("it has no empty answer")
-    saved = pd.read_parquet(case.run.workdir / "predictions.parquet")
+def assert_no_drug_where_none_is_due(run):
+    saved = pd.read_parquet(run.workdir / "predictions.parquet")
     untreated = saved["patient_id"].isin(FRAME["patient_id"][FRAME["code"] == UNTREATED])
     empty = saved["recommended"].map(len) == 0
     assert empty[untreated].mean() > 0.5 > 0.2 > empty[~untreated].mean()
@@ -152,21 +154,18 @@ def test_a_target_changes_no_score(case):
     test = case.test_part(case.cohort_of(frame))
     assert (test.truth != case.test.truth).any()
     np.testing.assert_array_equal(case.score(test), case.scores)
+    if case.config.spec.name in ("csrec", "csrec_plus"):
+        assert_earlier_other_drugs_and_counts_are_read(case)
 
 
-@pytest.mark.parametrize("change", ["other drugs", "order counts"])
-def test_our_models_read_more_than_the_labels_of_earlier_visits(case, change):
-    if case.config.spec.name not in ("csrec", "csrec_plus"):
-        pytest.skip("it need not read them")
+def assert_earlier_other_drugs_and_counts_are_read(case):
     earlier = rows_of(case.cohort, case.cohort.split == 2) & ~IN_LAST_VISIT
-    if change == "other drugs":
-        frame = recoded(earlier & FRAME["code"].isin(OTHER_DRUGS))
-    else:
-        frame = reordered(FRAME, earlier & FRAME["code"].isin(DRUGS))
-    test = case.test_part(case.cohort_of(frame))
-    moved = np.abs(case.score(test) - case.scores).max(axis=1)
-    assert (test.truth == case.test.truth).all()
-    assert moved[test.earlier_visits == 0].max() == 0 < 1e-3 < moved.max()
+    others, labelled = (earlier & FRAME["code"].isin(own) for own in (OTHER_DRUGS, DRUGS))
+    for frame in recoded(others), reordered(FRAME, labelled):
+        test = case.test_part(case.cohort_of(frame))
+        moved = np.abs(case.score(test) - case.scores).max(axis=1)
+        assert (test.truth == case.test.truth).all()
+        assert moved[test.earlier_visits == 0].max() == 0 < 1e-3 < moved.max()
 
 
 def test_held_out_patients_change_no_prior(case):

@@ -11,7 +11,7 @@ from csrec_jax.csrec import Selection
 from ehr_jax.config.run import RunConfig
 from ehr_jax.readers.records import KINDS, Source
 from ehr_jax.terminology.interactions import load_interactions
-from tests.invented import Untrained, hospital
+from tests.invented import PAPERS, Untrained, hospital
 from tests.models.plain import dense, sets_of, twin_gru
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
@@ -78,7 +78,7 @@ def twin_logits(case):
         for a, b in ("mm", "dp", "md", "mp")
         if a in kinds and b in kinds
     }
-    tables["mm"][2] -= config.ddi_weight * load_interactions().matrix(case.examples.labels)
+    tables["mm"][2] -= config.ddi_weight * load_interactions().weights(case.examples.labels)
     sets = {kind: sets_of(visits.codes[kind]) for kind in kinds.values()}
     logits = []
     for first, length in zip(visits.first, visits.lengths, strict=True):
@@ -110,7 +110,7 @@ def twin_logits(case):
     ids=["defaults", "no procedures"],
 )
 def test_equals_numpy_twin(frame, settings):
-    case = Untrained("csrec", frame, spread=0.6, **settings)
+    case = Untrained("csrec", frame, spread=0.6, **PAPERS, **settings)
     np.testing.assert_allclose(case.output().logits, twin_logits(case), rtol=1e-4, atol=1e-4)
 
 

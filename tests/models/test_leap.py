@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from tests.invented import Untrained, hospital
+from tests.invented import PAPERS, Untrained, hospital
 from tests.models.drug_twins import assert_decoder_equals_twin, gru_cell
 from tests.models.plain import dense, params_of, relu
 
@@ -22,8 +22,8 @@ def twin(p, history, drugs):
     return softmax(dense(p["output"], relu(state)))
 
 
-@pytest.mark.parametrize("beam_width", [1, 3])
-def test_equals_numpy_twin(beam_width):
-    case = Untrained("leap", hospital(8), spread=1.0, beam_width=beam_width)
+@pytest.mark.parametrize(("beam_width", "protocol"), [(1, PAPERS), (3, PAPERS), (3, {})])
+def test_equals_numpy_twin(beam_width, protocol):
+    case = Untrained("leap", hospital(8), spread=1.0, beam_width=beam_width, **protocol)
     order = np.arange(len(case.examples.labels))
     assert_decoder_equals_twin(case, functools.partial(twin, params_of(case)), order)

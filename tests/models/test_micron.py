@@ -1,5 +1,7 @@
 """MICRON against a NumPy twin that edits one standing set, visit by visit."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -29,7 +31,7 @@ def twin_scores(case, history):
     levels, changes = twin_levels_and_changes(case, history)
     total = levels[0]
     drugs = {*np.flatnonzero(total >= 0)}
-    if len(history) > 1 and history[0]["medication"]:
+    if len(history) > 1 and (history[0]["medication"] or case.config.cohort.empty_targets):
         drugs = {*history[0]["medication"]}
     for change in changes:
         total = total + change
@@ -39,8 +41,10 @@ def twin_scores(case, history):
 
 
 @with_and_without_procedures
-def test_sets_equal_numpy_twin(frame):
-    case = Untrained("micron", frame, remove_below=0.2)
+@pytest.mark.parametrize("empty_targets", [False, True])
+def test_sets_equal_numpy_twin(frame, empty_targets):
+    frame = frame.query("kind != 'medication' or visit_id not in ('v0x0', 'v1x0')")
+    case = Untrained("micron", frame, remove_below=0.2, empty_targets=empty_targets)
     expected = [twin_scores(case, history) for history in prefixes(case)]
     np.testing.assert_allclose(expit(case.output().logits), expected, atol=1e-5)
 
@@ -54,8 +58,8 @@ def test_loss_is_cross_entropy_reconstruction_and_interactions():
         loss = -np.log(np.where(truth, p, 1 - p)).mean()
         if len(history) > 1:
             loss += ((p - expit(levels[-2] + changes[-1])) ** 2).mean()
-        # Among five drugs, a single interacting pair is above the target.
-        harmful.append(ddi[p >= 0.5][:, p >= 0.5].any())
+        pairs = [ddi[pair] for pair in itertools.combinations(np.flatnonzero(p >= 0.5), 2)]
+        harmful.append(sum(pairs) > 0.08 * len(pairs))
         losses.append(loss + harmful[-1] * (p @ ddi @ p) / len(p))
     assert any(harmful)
     np.testing.assert_allclose(

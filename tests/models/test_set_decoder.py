@@ -31,8 +31,8 @@ class Table(SetDecoder):
         return None, encoded[tokens]
 
 
-def decoder(beam_width=1):
-    return Table(DecoderConfig(beam_width=beam_width), {"medication": 3}, "medication")
+def decoder(beam_width=1, **options):
+    return Table(DecoderConfig(beam_width=beam_width), {"medication": 3}, "medication", **options)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +48,13 @@ def decoder(beam_width=1):
 def test_search(beam_width, chosen, peaks):
     logits = jax.jit(decoder(beam_width).apply)({}, PRIORS, BATCH).logits
     np.testing.assert_allclose(expit(logits[0]), np.add(chosen, peaks) / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize(("empty_targets", "chosen"), [(True, [0, 0, 0]), (False, [0, 1, 0])])
+def test_only_a_model_that_saw_empty_sets_may_end_at_once(empty_targets, chosen, monkeypatch):
+    monkeypatch.setitem(globals(), "CHANCES", np.vstack([CHANCES[:3], [0.2, 0.25, 0.05, 0.5]]))
+    logits = jax.jit(decoder(2, empty_targets=empty_targets).apply)({}, PRIORS, BATCH).logits
+    assert list(logits[0] > 0) == chosen
 
 
 def test_teaches_in_order_and_stops_after_end():

@@ -32,7 +32,7 @@ def test_recurrence_and_traits_by_worked_value():
 
 def test_merged_unranked_codes_have_no_prominence():
     frame = pd.concat([hospital(5), events(("p0", "v0x0", "2000-01-15", ["icd10:I10"]))])
-    assert not Untrained("shgt_plus", frame).batch.parts["prominence"].any()
+    assert not Untrained("shgt_plus", frame).batch.parts["prominence"]["diagnosis"].any()
 
 
 def test_without_traits_times_change_nothing():
