@@ -9,6 +9,7 @@ from sklearn.metrics import average_precision_score, jaccard_score
 
 import ehr_jax
 from csrec_jax.decoding import Sets, rules
+from csrec_jax.task import MedicationTask
 from ehr_jax import registry
 from tests.invented import DRUGS, PAPERS, clinic
 from tests.tiny import TINY
@@ -115,6 +116,16 @@ def test_under_no_rule_is_the_set_for_a_visit_with_a_drug_empty():
     assert all(sets.if_any(threshold).any(axis=1).all() for threshold, _ in rules("auto"))
     np.testing.assert_array_equal(sets.if_any(0.5), [[1, 0, 0], [0, 1, 0], [1, 0, 1]])
     np.testing.assert_array_equal(sets.recommended(0.5, 0), [[0, 0, 0], [0, 0, 0], [1, 0, 1]])
+
+
+def test_of_rules_that_score_alike_the_one_that_treats_fewest_is_chosen():
+    candidates = rules("threshold")
+    qualities = np.zeros((3, len(candidates)))
+    # The rows are the Jaccard on all visits, that on visits with a drug, and the visits treated.
+    qualities[:, :3] = [[1000, 999, 900], [1, 2, 3], [80, 70, 10]]
+    decoder = MedicationTask().best_decoder("threshold", qualities)
+    assert decoder["threshold"] == candidates[1][0]
+    assert decoder["threshold_if_any"] == candidates[2][0]
 
 
 def test_repeat_on_the_real_survey(open_data, tmp_path):

@@ -78,6 +78,10 @@ def test_lasting_diagnoses_carry_over_and_passing_ones_do_not(run):
     assert diagnoses_read(run, earlier, latest, BLANK, visit="last") == set()
 
 
+def test_the_cohorts_condition_carries_over_from_any_earlier_visit(run):
+    assert diagnoses_read(run, COMMON, ["311"], ["2449", METOPROLOL]) == {"4019", "2449"}
+
+
 def test_the_next_visit_comes_after_the_usual_gap_and_the_patient_ages(run):
     shown = run.read(patient(*SWITCHED).assign(age=70, sex="F")).visits
     assert 365 <= np.diff(shown.times)[-1] / np.timedelta64(1, "D") <= 366
