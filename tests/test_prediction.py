@@ -234,8 +234,8 @@ def test_removing_the_top_causes_moves_the_score_more_than_removing_random_ones(
     rng, drops = np.random.default_rng(0), []
     some = FRAME[FRAME["patient_id"].isin([f"p{i}" for i in range(12)])]
     # At a visit to come, a cause may be a diagnosis that carried over, and so is in no row.
-    visit = "last" if run.config.task.name == "medication" else ""
-    for explanation in run.explain(some, top_k=1, visit=visit):
+    asked = "last" if run.config.task.name == "medication" else ""
+    for explanation in run.explain(some, top_k=1, visit=asked):
         own = some[some["patient_id"] == explanation.patient_id]
         code, before = explanation.predictions.iloc[0][["code", "probability"]]
         causes = explanation.causes.query("code == @code and kind != 'visit'")
@@ -246,7 +246,7 @@ def test_removing_the_top_causes_moves_the_score_more_than_removing_random_ones(
                 gone |= (own["visit_id"] == visit) & own["code"].str.startswith(
                     cause.split(":")[-1]
                 )
-            return before - scores(run.predict(own[~gone], top_k=50, visit=visit))[code].item()
+            return before - scores(run.predict(own[~gone], top_k=50, visit=asked))[code].item()
 
         assert drop(causes.head(1)) == pytest.approx(causes["effect"].iloc[0], abs=1e-4)
         drops.append([drop(causes.head(2)), abs(drop(causes.sample(2, random_state=rng)))])
