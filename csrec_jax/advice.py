@@ -46,6 +46,7 @@ def advise(cases: Cases, wanted: LabelSets, request: Request) -> Advice:
     inside = answered & (np.array(outside) == "")[:, None]
     recommended = wanted = wanted & allowed & inside
     notes = {column: np.full(wanted.shape, "", object) for column in _NOTES}
+    said = [outside, flags.unread(record)]
     if check:
         limits: dict[str, Any] = {"avoided": avoided, "max_severity": request.max_severity}
         review = check.review(record, record.last, labels, **limits)
@@ -55,6 +56,7 @@ def advise(cases: Cases, wanted: LabelSets, request: Request) -> Advice:
             column: np.where(answered, text, "")
             for column, text in review.notes(margins, recommended).items()
         }
+        said.append(flags.ruled_out(record, check, labels, notes["withheld"] != "", **limits))
     # Outside its cohort the model says nothing, but the rules can still stop a drug.
     taken = _taken(cases) & (inside | (notes["withheld"] != ""))
     visit_ids = record.visit_ids[record.last].astype(object)
@@ -67,17 +69,16 @@ def advise(cases: Cases, wanted: LabelSets, request: Request) -> Advice:
             np.array(check.source if check else "", object), wanted.shape
         ),
     }
-    said = [
-        " | ".join(filter(None, own)) for own in zip(outside, flags.unread(record), strict=True)
-    ]
-    return Advice(allowed, wanted | taken, columns, said)
+    joined = [" | ".join(filter(None, own)) for own in zip(*said, strict=True)]
+    return Advice(allowed, wanted | taken, columns, joined)
 
 
 def summary(rows: Sequence[Mapping[str, Any]]) -> Summary:
     """One patient's flags, and then the drugs to stop, start and continue."""
     visit_id, flag = rows[0]["visit_id"], rows[0]["flag"]
     title = "Drugs for the next visit" if visit_id == NEXT else f"Drugs for visit {visit_id}"
-    answered = not (flag.startswith(flags.OUTSIDE) or np.isnan(rows[0]["probability"]))
+    flag = f"{flags.OUTSIDE}: {flag}" if np.isnan(rows[0]["probability"]) else flag
+    answered = not flag.startswith(flags.OUTSIDE)
     lines = [("Flag", f"{own[0].upper()}{own[1:]}.") for own in flag.split(" | ") if own]
     by_change = {change: [row for row in rows if row["change"] == change] for change in _CHANGES}
     for change in "stop", "start", "continue":

@@ -1,16 +1,22 @@
-"""What must be said of a new patient: that the run has not seen their like, or missed a drug."""
+"""What must be said of a new patient beside the labels' own rows."""
 
 import itertools
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from csrec_jax.safety import SafetyCheck
+from csrec_jax.safety.history import falls_under
 from csrec_jax.timeline import latest_lists
 from ehr_jax.cohort.naming import matching
 from ehr_jax.cohort.profile import ADULT_AGE
 from ehr_jax.cohort.visits import UNREAD_MEDICATION, Visits, entry_rows
+from ehr_jax.metrics.labels import LabelSets
 from ehr_jax.task import Cases
+from ehr_jax.terminology.names import code_name
 
 OUTSIDE = "outside the training cohort"
 _FEWEST = 0.05  # An age group that had less of the training visits is outside a run's experience.
@@ -51,4 +57,32 @@ def unread(record: Visits) -> list[str]:
     flags = [""] * len(since)
     for patient, own in names.items():
         flags[patient] = f"not checked against {', '.join(own)}, which could not be read as a drug"
+    return flags
+
+
+def ruled_out(
+    record: Visits, check: SafetyCheck, labels: Sequence[str], withheld: LabelSets, **limits: Any
+) -> list[str]:
+    """For each patient, the drugs that they take and should not, which no withheld label covers.
+
+    Such a drug is too rare to be a label, or is one member of a class that may go on.
+    """
+    lists, codes = latest_lists(record), record.vocabularies["medication"]
+    listed = record.codes["medication"][np.maximum(lists, 0)]
+    columns = [code for code in np.unique(listed.indices) if check.has_rules_on(codes[code])]
+    drugs, flags = tuple(codes[code] for code in columns), [""] * len(lists)
+    if not drugs:
+        return flags
+    review = check.review(record, record.last, drugs, **limits)
+    under = np.array([[falls_under(drug, [label]) for drug in drugs] for label in labels])
+    unsafe = listed[:, columns].toarray() & (lists >= 0)[:, None] & review.ruled_out
+    unsafe &= ~(withheld @ under) & [not falls_under(drug, limits["avoided"]) for drug in drugs]
+    if unsafe.any():
+        reasons = review.notes(np.full(unsafe.shape, -1.0), np.zeros_like(unsafe))["withheld"]
+        for patient, drug in np.argwhere(unsafe):
+            name = f"{code_name('medication', drugs[drug])} ({drugs[drug]})".strip()
+            said = (
+                f"takes {name}, which is ruled out by {reasons[patient, drug].replace(' | ', '; ')}"
+            )
+            flags[patient] = " | ".join(filter(None, [flags[patient], said]))
     return flags

@@ -97,3 +97,21 @@ def test_an_unread_drugs_name_stays_text(run, tmp_path, capsys):
     assert shown in flag and flag[0].isalpha()
     (page,) = map(Page, (tmp_path / "out-explained").glob("*.html"))
     assert shown in page.text and "script" not in page.tags
+
+
+@pytest.mark.parametrize(
+    ("drug", "diagnosis", "flag"),
+    [
+        ("C03DA01", "2767", "takes spironolactone (C03DA01), which is ruled out by hyperkalaemia"),
+        ("C07AB03", "icd9:V221", "takes atenolol (C07AB03), which is ruled out by pregnancy"),
+        ("C07AB02", "icd9:V221", ""),  # Metoprolol may go on.
+        (LISINOPRIL, "icd9:V221", ""),  # Its label's own row says so.
+        ("C03DA01", "2724", ""),
+    ],
+)
+def test_a_ruled_out_current_drug_is_flagged_where_no_label_says_so(run, drug, diagnosis, flag):
+    assert "C03DA" not in run.labels and "C07AB" in run.labels
+    frame = pd.concat([patient([*COMMON, drug], [*COMMON, diagnosis]), patient(TREATED, name="b")])
+    found = flags(run.predict(frame))
+    assert (found["new"].partition(" (icd9")[0], found["b"]) == (flag, "")
+    assert flags(run.predict(frame, avoid=drug))["new"] == ""

@@ -90,7 +90,7 @@ def test_the_next_visit_comes_after_the_usual_gap_and_the_patient_ages(run):
 
 def test_a_blank_last_visit_is_not_reported_as_left_out(run):
     def left_out(*visits):
-        return any("without any code" in line for line in run.read(patient(*visits)).summary())
+        return any("Left out" in line for line in run.read(patient(*visits)).summary())
 
     assert not left_out(*SWITCHED, BLANK)
     assert left_out(BLANK, *SWITCHED)

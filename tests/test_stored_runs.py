@@ -22,7 +22,7 @@ RELEASE = STORED / "0.2.0"
 # The arguments of `ehr_jax.train` that describe each unfinished run, and so resume it.
 QUICK = {"epochs": 4, "learning_rate": 0.03, "batch_size": 48, "width": 8}
 UPGRADE = dict.fromkeys(["empty_targets", "other_medications", "order_counts"], False)
-UPGRADE |= {"decoding": "threshold"}
+UPGRADE |= {"decoding": "threshold", "dropout": 0.2, "weight_decay": 0.01, "averaging": 0}
 TRAINING = {
     "diagnosis.shgt": {
         "model": "shgt",

@@ -14,6 +14,8 @@ from ehr_jax.errors import unknown_name
 from ehr_jax.terminology.contraindications import Contraindications
 from ehr_jax.terminology.interactions import LEVELS, Interactions
 
+_LABEL_SETS_KEPT = 256
+
 
 class SafetyCheck:
     """Withholds the drugs that a patient's conditions or other drugs rule out.
@@ -34,14 +36,19 @@ class SafetyCheck:
         self._shown_by = functools.cache(
             lambda kind, code: [numbers[name] for name in contraindications.shown_by(kind, code)]
         )
-        self._rules = functools.cache(
+        self._rules = functools.lru_cache(_LABEL_SETS_KEPT)(
             functools.partial(LabelRules, interactions, contraindications)
         )
+        self._concerns = functools.cache(contraindications.concerns)
 
     @property
     def source(self) -> str:
         """The names and versions of both sets of rules."""
         return f"{self.interactions.source}; {self.contraindications.source}"
+
+    def has_rules_on(self, drug: str) -> bool:
+        """Whether any condition bears on a drug or class."""
+        return ":" not in drug and bool(self._concerns(drug))
 
     def review(
         self,

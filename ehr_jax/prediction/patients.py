@@ -113,10 +113,11 @@ class NewPatients:
         """What was read and what was ignored, as lines to print."""
         given, skipped = self.given, Counter(self.coverage.skipped)
         coded = given.sizes(*(kind for kind in given.codes if kind != UNREAD_MEDICATION)) > 0
-        skipped[UNCODED_VISITS] -= int(
-            np.isin(given.visit_ids[~coded], self.record.visit_ids).sum()
-        )
+        kept = int(np.isin(given.visit_ids[~coded], self.record.visit_ids).sum())
+        skipped[UNCODED_VISITS] -= kept
         lines = dataclasses.replace(self.coverage, skipped=dict(+skipped)).summary()
+        if kept:
+            lines.append(f"Kept newest visits that have no code, to answer for: {kept:,}.")
         for kind, counts in self.unknown_codes().items():
             if counts:
                 shown = [f"{code} ({n:,})" for code, n in list(counts.items())[:_CODES_SHOWN]]

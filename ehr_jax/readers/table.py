@@ -17,7 +17,7 @@ from ehr_jax.readers.collector import MAX_RANK, Collector, Order
 from ehr_jax.readers.files import DatasetFiles, MissingData, TableFiles, tables_in
 from ehr_jax.readers.records import KINDS, Coverage, Records
 from ehr_jax.readers.table_visits import find_visits
-from ehr_jax.readers.visits import VisitIndex
+from ehr_jax.readers.visits import LEFT_OUT, VisitIndex
 from ehr_jax.storage.files import atomic_file
 from ehr_jax.tabular.columns import Column, Rows
 from ehr_jax.tabular.formats import parquet_metadata
@@ -129,7 +129,10 @@ def _collect(rows: Rows, mapper: DrugMapper, origin: str) -> Records:
 
 def _add_events(collector: Collector, visits: VisitIndex, rows: Rows, origin: str) -> None:
     numbers = visits.locate(rows["visit_id"], rows["patient_id"], origin)
-    numbers = visits.leave_out(numbers, rows["code"].missing, "rows without a code")
+    if (blank := rows["code"].missing).any():
+        # A visit's only rows may be blank, to say that it took place. It is counted as a visit.
+        numbers = np.where(blank & ~np.isin(numbers, numbers[~blank]), LEFT_OUT, numbers)
+        numbers = visits.leave_out(numbers, blank, "rows without a code")
     ranks = values.numbers(rows["rank"], origin, 0, MAX_RANK)
     counts = np.nan_to_num(values.numbers(rows["count"], origin, 1, _MAX_COUNT), nan=1)
     for kind in KINDS:
