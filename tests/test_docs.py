@@ -120,7 +120,7 @@ def test_the_first_example_of_each_main_command_runs(checkout, capsys):
         cli.execute(module.define_flags, module.main, "", [command, *arguments, *small])
 
     printed = "".join(capsys.readouterr())
-    assert "Patient ada" in printed
+    assert "Patient cleo" in printed
     assert not re.search(r"[\x1b\r]", printed)
     assert json.loads((checkout / "elsewhere.json").read_text())["trained_on"] == "mimic4"
     for made in "invented/hosp", "events.parquet", "run/report.html", "compared/report.html":
