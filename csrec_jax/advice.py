@@ -8,9 +8,9 @@ import numpy as np
 from csrec_jax import flags
 from csrec_jax.safety import SafetyCheck
 from csrec_jax.safety.history import falls_under
-from csrec_jax.timeline import NEXT, latest_lists
+from csrec_jax.timeline import NEXT, current_entries
 from ehr_jax.cohort.naming import cohort_names, known_ancestor
-from ehr_jax.cohort.visits import code_columns
+from ehr_jax.cohort.visits import code_columns, entry_rows
 from ehr_jax.errors import UserError
 from ehr_jax.metrics.labels import LabelSets
 from ehr_jax.task import Advice, Cases, Summary
@@ -43,10 +43,12 @@ def advise(cases: Cases, wanted: LabelSets, request: Request) -> Advice:
     avoided = [code for entry in request.avoid for code in _codes_to_avoid(entry, labels)]
     allowed = np.array([not falls_under(label, avoided) for label in labels])
     outside, answered = flags.outside(cases), np.isfinite(cases.scores[:, :1])
+    outside = np.where(answered[:, 0], outside, "").tolist()  # The core flags those patients.
     inside = answered & (np.array(outside) == "")[:, None]
     recommended = wanted = wanted & allowed & inside
     notes = {column: np.full(wanted.shape, "", object) for column in _NOTES}
-    said = [outside, flags.unread(record)]
+    label_of = _label_of_each_drug(cases)
+    taken, said = _taken(cases, label_of), [outside, flags.unread(record)]
     if check:
         limits: dict[str, Any] = {"avoided": avoided, "max_severity": request.max_severity}
         review = check.review(record, record.last, labels, **limits)
@@ -56,9 +58,10 @@ def advise(cases: Cases, wanted: LabelSets, request: Request) -> Advice:
             column: np.where(answered, text, "")
             for column, text in review.notes(margins, recommended).items()
         }
-        said.append(flags.ruled_out(record, check, labels, notes["withheld"] != "", **limits))
+        said.append(flags.ruled_out(cases, check, taken & (notes["withheld"] != ""), **limits))
+    said.append(flags.unlabelled(cases, label_of))
     # Outside its cohort the model says nothing, but the rules can still stop a drug.
-    taken = _taken(cases) & (inside | (notes["withheld"] != ""))
+    taken &= inside | (notes["withheld"] != "")
     visit_ids = record.visit_ids[record.last].astype(object)
     columns = {
         "recommended": recommended,
@@ -97,17 +100,24 @@ def summary(rows: Sequence[Mapping[str, Any]]) -> Summary:
 def _reason(row: Mapping[str, Any]) -> str:
     why = row["withheld"].replace(" | ", "; ")
     why = f"withheld for {why}" if why else f"{row['probability']:.0%} likely to be prescribed"
+    if row["change"] == "start" and row["cautions"]:
+        why += ", with a caution below"
     return f"{row['name']} ({row['code']}), {why}".strip()
 
 
-def _taken(cases: Cases) -> LabelSets:
-    """The labels on each patient's latest list of drugs."""
-    record, labels = cases.record, cases.questions.labels
-    names = cohort_names(record.vocabularies["medication"], "medication", cases.config)
-    names = [name and known_ancestor(name, code_columns(labels)) for name in names]
-    lists = latest_lists(record)
-    listed = record.take(np.maximum(lists, 0)).rename("medication", names, labels)
-    return listed.codes["medication"].toarray() & (lists >= 0)[:, None]
+def _label_of_each_drug(cases: Cases) -> list[str | None]:
+    names = cohort_names(cases.record.vocabularies["medication"], "medication", cases.config)
+    return [name and known_ancestor(name, code_columns(cases.questions.labels)) for name in names]
+
+
+def _taken(cases: Cases, label_of: Sequence[str | None]) -> LabelSets:
+    """The labels among each patient's current drugs."""
+    record, columns = cases.record, code_columns(cases.questions.labels)
+    matrix, entries = record.codes["medication"], current_entries(record, cases.config)
+    labels = np.array([columns.get(name, -1) for name in label_of], int)[matrix.indices[entries]]
+    taken = np.zeros(cases.scores.shape, bool)
+    taken[record.patient[entry_rows(matrix)[entries]][labels >= 0], labels[labels >= 0]] = True
+    return taken
 
 
 def _codes_to_avoid(entry: str, labels: Sequence[str]) -> list[str]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from csrec_jax.safety import SafetyCheck
+from csrec_jax.safety import SafetyCheck, current_drugs
 from csrec_jax.safety.history import falls_under
-from csrec_jax.timeline import latest_lists
+from csrec_jax.timeline import A_YEAR, current_entries, is_in_classes, latest_lists
 from ehr_jax.cohort.naming import matching
 from ehr_jax.cohort.profile import ADULT_AGE
 from ehr_jax.cohort.visits import UNREAD_MEDICATION, Visits, entry_rows
@@ -44,13 +44,15 @@ def outside(cases: Cases) -> list[str]:
 
 
 def unread(record: Visits) -> list[str]:
-    """For each patient, the drugs with no ATC code on or since the latest list of their drugs."""
+    """For each patient, the drugs with no ATC code of the past year or the latest list."""
     since, names = latest_lists(record), defaultdict[int, dict[str, None]](dict)
     for kind in (kind for kind in ("medication", UNREAD_MEDICATION) if kind in record.codes):
         matrix, codes = record.codes[kind], record.vocabularies[kind]
         lacks_atc = np.array([kind == UNREAD_MEDICATION or ":" in code for code in codes], bool)
         rows = entry_rows(matrix)
-        current = lacks_atc[matrix.indices] & (rows >= since[record.patient[rows]])
+        patients = record.patient[rows]
+        is_recent = record.times[record.last[patients]] - record.times[rows] < A_YEAR
+        current = lacks_atc[matrix.indices] & (is_recent | (rows >= since[patients]))
         for row, column in zip(rows[current], matrix.indices[current], strict=True):
             # A bar between spaces would start another flag.
             names[record.patient[row]][re.sub(r" +\|", "|", repr(codes[column]))] = None
@@ -60,29 +62,53 @@ def unread(record: Visits) -> list[str]:
     return flags
 
 
-def ruled_out(
-    record: Visits, check: SafetyCheck, labels: Sequence[str], withheld: LabelSets, **limits: Any
-) -> list[str]:
-    """For each patient, the drugs that they take and should not, which no withheld label covers.
+def unlabelled(cases: Cases, label_of: Sequence[str | None]) -> list[str]:
+    """For each patient, the current drugs of the labels' classes that no label stands for."""
+    record, flags = cases.record, [""] * len(cases.scores)
+    matrix, codes = record.codes["medication"], record.vocabularies["medication"]
+    lacking = is_in_classes(record, cases.config) & np.array([not own for own in label_of], bool)
+    entries = current_entries(record, cases.config)
+    entries = entries[lacking[matrix.indices[entries]]]
+    patients, names = record.patient[entry_rows(matrix)[entries]], defaultdict[int, list[str]](list)
+    for patient, column in zip(patients, matrix.indices[entries], strict=True):
+        names[patient].append(_named(codes[column]))
+    for patient, own in names.items():
+        flags[patient] = f"also takes {', '.join(own)}, too rare in training to be a label"
+    return flags
 
-    Such a drug is too rare to be a label, or is one member of a class that may go on.
+
+def ruled_out(cases: Cases, check: SafetyCheck, stopped: LabelSets, **limits: Any) -> list[str]:
+    """For each patient, the drugs that they take and should not, which no label's row stops.
+
+    Such a drug is no label, or is one member of a class that may go on, or was left off a later
+    list. `stopped` marks the labels that the check withholds from a patient who takes them.
     """
-    lists, codes = latest_lists(record), record.vocabularies["medication"]
-    listed = record.codes["medication"][np.maximum(lists, 0)]
-    columns = [code for code in np.unique(listed.indices) if check.has_rules_on(codes[code])]
-    drugs, flags = tuple(codes[code] for code in columns), [""] * len(lists)
+    record, labels = cases.record, cases.questions.labels
+    matrix, codes = record.codes["medication"], record.vocabularies["medication"]
+    # The last visit's own antihypertensives are the answer, and no current drugs.
+    is_answer = np.isin(entry_rows(matrix), record.last)
+    is_answer &= is_in_classes(record, cases.config)[matrix.indices]
+    record = record.keep_entries("medication", ~is_answer) if is_answer.any() else record
+    taken = current_drugs(record, record.last)
+    columns = [
+        code
+        for code in np.unique(taken.indices)
+        if check.has_rules_on(codes[code]) and not falls_under(codes[code], limits["avoided"])
+    ]
+    drugs, flags = tuple(codes[code] for code in columns), [""] * len(cases.scores)
     if not drugs:
         return flags
-    review = check.review(record, record.last, drugs, **limits)
     under = np.array([[falls_under(drug, [label]) for drug in drugs] for label in labels])
-    unsafe = listed[:, columns].toarray() & (lists >= 0)[:, None] & review.ruled_out
-    unsafe &= ~(withheld @ under) & [not falls_under(drug, limits["avoided"]) for drug in drugs]
-    if unsafe.any():
-        reasons = review.notes(np.full(unsafe.shape, -1.0), np.zeros_like(unsafe))["withheld"]
+    going_on = taken[:, columns].toarray() & ~(stopped @ under)
+    review = check.review(record, record.last, drugs, **limits)
+    if (unsafe := review.blocked(going_on)).any():
+        reasons = review.notes(np.where(going_on, 1.0, -1), going_on & ~unsafe)["withheld"]
         for patient, drug in np.argwhere(unsafe):
-            name = f"{code_name('medication', drugs[drug])} ({drugs[drug]})".strip()
-            said = (
-                f"takes {name}, which is ruled out by {reasons[patient, drug].replace(' | ', '; ')}"
-            )
+            why = reasons[patient, drug].replace(" | ", "; ").replace(", recommended)", ")")
+            said = f"takes {_named(drugs[drug])}, which is ruled out by {why}"
             flags[patient] = " | ".join(filter(None, [flags[patient], said]))
     return flags
+
+
+def _named(drug: str) -> str:
+    return f"{code_name('medication', drug)} ({drug})".strip()

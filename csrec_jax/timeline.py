@@ -8,13 +8,14 @@ from jaxtyping import Bool, Int
 
 from csrec_jax.safety.history import is_short_course
 from ehr_jax.cohort.config import CohortConfig
-from ehr_jax.cohort.naming import matching
+from ehr_jax.cohort.naming import cohort_names, matching
 from ehr_jax.cohort.profile import Profile
 from ehr_jax.cohort.visits import Visits, entry_rows
 from ehr_jax.task import Timeline
 from ehr_jax.terminology.chronic import is_lasting
 
 NEXT = "next"
+A_YEAR = np.timedelta64(365, "D")
 _SECONDS_A_DAY, _DAYS_A_YEAR = 86_400, 365.25
 
 
@@ -38,26 +39,48 @@ def timeline(given: Visits, visit: str, config: CohortConfig, profile: Profile) 
     )
     times = record.times.copy()
     times[record.last[is_over]] += np.timedelta64(round(profile.gap_days * _SECONDS_A_DAY), "s")
-    inputs = _with_traits(dataclasses.replace(record, times=times), record)
-    return Timeline(record, _with_lasting_diagnoses(_with_current_drugs(inputs), config.condition))
+    inputs = _with_lasting_diagnoses(_with_current_drugs(record, config), config.condition)
+    return Timeline(record, _with_traits(dataclasses.replace(inputs, times=times), record))
 
 
-def latest_lists(record: Visits) -> Int[np.ndarray, " patients"]:
+def current_entries(record: Visits, config: CohortConfig) -> Int[np.ndarray, " entries"]:
+    """Where the drugs that patients take on coming to their last visit lie in the record.
+
+    They are the latest earlier list. If that has no drug of the labels' classes it may be partial,
+    so the latest such drugs of the past year count too.
+    """
+    matrix, in_classes = record.codes["medication"], is_in_classes(record, config)
+    latest, treated = latest_lists(record), latest_lists(record, in_classes)
+    is_recent = record.times[record.last] - record.times[treated] < A_YEAR
+    earlier = record.entries("medication", treated[(treated >= 0) & (treated < latest) & is_recent])
+    earlier = earlier[in_classes[matrix.indices[earlier]]]
+    return np.r_[record.entries("medication", latest[latest >= 0]), earlier]
+
+
+def is_in_classes(record: Visits, config: CohortConfig) -> Bool[np.ndarray, " drugs"]:
+    """Which of the record's drugs are in the cohort's `drug_classes`."""
+    names = cohort_names(record.vocabularies["medication"], "medication", config)
+    return np.array([bool(name) for name in names], bool)
+
+
+def latest_lists(
+    record: Visits, among: Bool[np.ndarray, " drugs"] | bool = True
+) -> Int[np.ndarray, " patients"]:
     """The row of each patient's latest list of drugs before the last visit, or -1.
 
-    A visit with no drugs, or with short courses alone, is no list of what the patient takes.
+    A visit with no drugs `among` these, or with short courses alone, is no such list.
     """
-    long_term = np.array([not is_short_course(c) for c in record.vocabularies["medication"]], float)
-    lists = record.codes["medication"] @ long_term > 0
+    long_term = np.array([not is_short_course(c) for c in record.vocabularies["medication"]], bool)
+    lists = record.codes["medication"] @ (long_term & among).astype(float) > 0
     lists[record.last] = False
     return record.latest(lists)[record.last]
 
 
-def _with_current_drugs(visits: Visits) -> Visits:
-    """Models read the previous visit's drugs, so a visit that lists none gets the latest list."""
-    rows, lists = np.arange(len(visits)), latest_lists(visits)
-    rows[visits.last[lists >= 0] - 1] = lists[lists >= 0]
-    return visits.borrow(["medication"], rows)
+def _with_current_drugs(record: Visits, config: CohortConfig) -> Visits:
+    """Models read the previous visit's drugs, so that visit gets all the current ones."""
+    entries = current_entries(record, config)
+    patients = record.patient[entry_rows(record.codes["medication"])[entries]]
+    return record.copy_entries("medication", entries, record.last[patients] - 1)
 
 
 def _with_lasting_diagnoses(visits: Visits, condition: Sequence[str]) -> Visits:

@@ -1,10 +1,12 @@
 """Patients outside a run's experience, and current drugs that cannot be read."""
 
+import re
+
 import pandas as pd
 import pytest
 
 from experiments import predict
-from tests.invented import patient
+from tests.invented import events, patient
 from tests.prescribing import (
     AMLODIPINE,
     COMMON,
@@ -113,5 +115,41 @@ def test_a_ruled_out_current_drug_is_flagged_where_no_label_says_so(run, drug, d
     assert "C03DA" not in run.labels and "C07AB" in run.labels
     frame = pd.concat([patient([*COMMON, drug], [*COMMON, diagnosis]), patient(TREATED, name="b")])
     found = flags(run.predict(frame))
-    assert (found["new"].partition(" (icd9")[0], found["b"]) == (flag, "")
-    assert flags(run.predict(frame, avoid=drug))["new"] == ""
+    assert (re.sub(r" \(icd9.*|^also takes.*", "", found["new"]), found["b"]) == (flag, "")
+    assert ("also takes spironolactone" in found["new"]) == (drug == "C03DA01")
+    assert "ruled out" not in flags(run.predict(frame, avoid=drug))["new"]
+
+
+def months_apart(*visits):
+    return events(*[("new", i, f"2020-{1 + 4 * i:02}-01", codes) for i, codes in enumerate(visits)])
+
+
+def test_a_partial_list_hides_no_current_drug(run):
+    """Prednisone is no short course, and the list that has it alone has no antihypertensive."""
+    frame = months_apart([*TREATED, LISINOPRIL, TONIC], ["9951", "H02AB07"])
+    found = run.predict(frame).set_index("code")
+    assert (found["change"]["C09AA"], found["change"]["C08CA"]) == ("stop", "continue")
+    assert "aunt's tonic" in found["flag"].iloc[0]
+    shown = run.read(frame).visits
+    assert shown.sizes("medication").tolist() == [2, 2, 0]
+
+
+def test_a_contraindicated_drug_that_a_later_list_lacks_is_flagged(run):
+    frame = months_apart([*TREATED, LISINOPRIL], [*TREATED, "icd9:V221"])
+    assert flags(run.predict(frame))["new"].startswith("takes lisinopril (C09AA03), which is ruled")
+
+
+def test_two_drugs_of_one_class_are_flagged_and_a_switch_at_the_last_visit_is_not(run):
+    both = flags(run.predict(patient([*COMMON, LISINOPRIL, "C09AA02"])))["new"]
+    assert "ruled out by major interaction" in both and "enalapril" in both
+    switched = patient([*COMMON, LISINOPRIL], [*COMMON, "C09CA01"])
+    assert flags(run.predict(switched, visit="last"))["new"] == ""
+
+
+def test_the_rules_speak_even_where_the_run_knows_no_code(run):
+    found = flags(run.predict(patient(["icd9:V221", "C09XA02"])))["new"]
+    assert found.startswith("no known code | takes aliskiren (C09XA02), which is ruled out by preg")
+
+
+def test_nothing_that_lowers_pressure_is_started_in_septic_shock(run):
+    assert set(answer(run, [*COMMON, "78552"]).query("recommended").index) <= {"C03CA"}

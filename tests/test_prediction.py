@@ -106,14 +106,15 @@ def test_unknown_codes_are_listed_and_a_patient_with_no_other_is_flagged(run):
     table = run.predict(frame)
     assert table.attrs["unknown_codes"]["diagnosis"] == {"icd9:0389": 2}
     assert table.attrs["unmapped_drugs"] == {"elixir of life": 1}
-    flagged = table[table["flag"] == "no known code"]
+    flagged = table[table["flag"].str.startswith("no known code")]
     assert (
         list(flagged["patient_id"])
         == ["b", "c"]
         == list(table.query("patient_id != 'a'").patient_id)
     )
     assert flagged[["rank", "code", "probability"]].isna().all(axis=None)
-    assert list(run.predict(unmapped)["flag"]) == ["no known code"]
+    assert flagged["flag"].iloc[0] == "no known code"
+    assert [flag.split(" | ")[0] for flag in run.predict(unmapped)["flag"]] == ["no known code"]
     known = run.predict(patient(["4019"], name="a"))
     np.testing.assert_allclose(scores(table.query("patient_id == 'a'")), scores(known), atol=1e-6)
 

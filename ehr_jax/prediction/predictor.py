@@ -105,7 +105,9 @@ class Predictor:
         def text(values: list[str], rows: np.ndarray) -> pd.api.extensions.ExtensionArray:
             return pd.array(values, dtype="str").take(rows, allow_fill=True)
 
-        label_of_row[blank] = -1
+        label_of_row[blank], flags = -1, list(advice.flags)
+        for unknown in np.flatnonzero(~answered):
+            flags[unknown] = " | ".join(filter(None, [NO_KNOWN_CODE, flags[unknown]]))
         columns = {
             "patient_id": text(inputs.patient_ids.tolist(), patient),
             "rank": pd.arrays.IntegerArray(place + 1, blank),
@@ -113,6 +115,6 @@ class Predictor:
             "name": text([code_name(task.label_kind, code) for code in codes], label_of_row),
             "probability": np.where(blank, np.nan, self._shown(scores[patient, label], raw, label)),
             **{name: values[patient, label] for name, values in advice.columns.items()},
-            "flag": text([*advice.flags, NO_KNOWN_CODE], np.where(blank, len(answered), patient)),
+            "flag": text(flags, patient),
         }
         return pd.DataFrame(columns, copy=False)
