@@ -24,9 +24,9 @@ from ehr_jax.config.run import RunConfig
 from ehr_jax.storage import workdir
 from ehr_jax.training.trainer import Trainer
 from experiments import compare, study, train
-from experiments.report import charts, formats, tables
+from experiments.report import charts, formats, sections, tables
 from experiments.report.blocks import Chart, Table
-from experiments.report.entries import Entry
+from experiments.report.entries import Entry, Findings
 from experiments.studies.isolation import attempt
 from experiments.studies.plans import Planner
 from experiments.ui import cli
@@ -200,6 +200,13 @@ def test_train_writes_a_page_and_tensorboard_curves(command, folder, tmp_path):
     losses = [(event.step, event.value) for event in events.Scalars("loss")]
     expected = json.loads((run / "metrics.json").read_text())["curves"]["loss"][1]
     np.testing.assert_allclose(losses, [*enumerate(expected, 1)], rtol=1e-6)
+
+
+def test_a_run_that_was_scored_under_other_rules_is_named(folder):
+    entry = Entry.read("tiny", folder / "runs" / "tiny")
+    older = dataclasses.replace(entry, label="old", metrics=entry.metrics | {"ddi_source": "0.2"})
+    warning = sections.of_study(Findings("comparison", [entry, older])).warning
+    assert warning == "Scored under other interaction rules than the rest: old."
 
 
 def test_runs_on_other_patients_are_not_paired(folder):

@@ -47,7 +47,18 @@ def _comparison(found: Findings) -> Section:
     ]
     if "ddi_rate" in entries[0].headline:
         figures.append(charts.safety(name, entries))
-    unmatched = [entry.label for entry in runs if not entry.shares(found.entries[0], "targets")]
+    first = found.entries[0]
+    unlike = {
+        "on other targets": [run for run in runs if not run.shares(first, "targets")],
+        "under other interaction rules": [
+            run for run in runs if run.metrics.get("ddi_source") != first.metrics.get("ddi_source")
+        ],
+    }
+    warnings = (
+        f"Scored {how} than the rest: {', '.join(run.label for run in others)}."
+        for how, others in unlike.items()
+        if others
+    )
     return Section(
         "Comparison",
         [
@@ -58,7 +69,7 @@ def _comparison(found: Findings) -> Section:
             tables.other_metrics(name, entries),
         ],
         figures,
-        f"Scored on other targets than the rest: {', '.join(unmatched)}." if unmatched else "",
+        " ".join(warnings),
     )
 
 
