@@ -22,6 +22,14 @@ threadpool_limits(1)
 gc.set_threshold(50_000)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keeps each file on one worker, so that the runs in its fixtures are trained once."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 @pytest.fixture
 def strict_dtypes():
     """Makes implicit dtype promotion an error. Optax's Adam relies on it, so it is not global."""

@@ -13,7 +13,6 @@ import pytest
 from ehr_jax.api import train_in
 from tests.invented import config_for, hospital, small
 
-pytestmark = pytest.mark.xdist_group("devices")
 SETTINGS = {"epochs": 3, "learning_rate": 0.02}
 # The command, saving after every epoch. A host with DIE set is killed after the first.
 PROGRAM = """

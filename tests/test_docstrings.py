@@ -54,7 +54,6 @@ def test_every_public_definition_has_a_docstring():
     assert [*undocumented(module) for module in MODULES] == []
 
 
-@pytest.mark.xdist_group("examples")
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_an_example_runs(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

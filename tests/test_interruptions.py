@@ -15,7 +15,6 @@ import pytest
 from tests.forked import Command, Fault
 from tests.invented import hospital
 
-pytestmark = pytest.mark.xdist_group("interruptions")
 RESULTS = "split.parquet", "predictions.parquet", "aggregates.json", "metrics.json"
 LAST_CHECKPOINT = "checkpoints/5"
 

@@ -160,4 +160,6 @@ def test_the_rules_answer_what_us_labels_state(open_data):
     answers = benchmark.comparison(texts, rules).query("stated")["answer"]
     assert len(answers) > 300
     assert (answers != "nothing").mean() > 0.98 and (answers == "withhold").mean() > 0.7
-    assert benchmark.withholding_rules(texts, rules)["stated"].mean() > 0.5
+    # The benchmark has no phrase for septic or hypovolaemic shock, so it can never find that rule.
+    withholding = benchmark.withholding_rules(texts, rules).query("concept != 'other shock'")
+    assert withholding["stated"].mean() > 0.5
