@@ -89,24 +89,27 @@ def ruled_out(cases: Cases, check: SafetyCheck, stopped: LabelSets, **limits: An
     is_answer = np.isin(entry_rows(matrix), record.last)
     is_answer &= is_in_classes(record, cases.config)[matrix.indices]
     record = record.keep_entries("medication", ~is_answer) if is_answer.any() else record
-    taken = current_drugs(record, record.last)
+    # Chunks share a vocabulary, so they ask about the same drugs, whose rules are worked out once.
     columns = [
-        code
-        for code in np.unique(taken.indices)
-        if check.has_rules_on(codes[code]) and not falls_under(codes[code], limits["avoided"])
+        column
+        for column, code in enumerate(codes)
+        if check.has_rules_on(code) and not falls_under(code, limits["avoided"])
     ]
     drugs, flags = tuple(codes[code] for code in columns), [""] * len(cases.scores)
     if not drugs:
         return flags
     under = np.array([[falls_under(drug, [label]) for drug in drugs] for label in labels])
-    going_on = taken[:, columns].toarray() & ~(stopped @ under)
-    review = check.review(record, record.last, drugs, **limits)
-    if (unsafe := review.blocked(going_on)).any():
-        reasons = review.notes(np.where(going_on, 1.0, -1), going_on & ~unsafe)["withheld"]
-        for patient, drug in np.argwhere(unsafe):
-            why = reasons[patient, drug].replace(" | ", "; ").replace(", recommended)", ")")
+    going_on = current_drugs(record, record.last)[:, columns].toarray() & ~(stopped @ under)
+    unsafe = check.review(record, record.last, drugs, **limits).blocked(going_on)
+    patients = np.flatnonzero(unsafe.any(axis=1))
+    if len(patients):
+        going_on, unsafe = going_on[patients], unsafe[patients]
+        review = check.review(record, record.last[patients], drugs, **limits)
+        reasons = review.notes(np.full(unsafe.shape, -1.0), going_on & ~unsafe)["withheld"]
+        for place, drug in np.argwhere(unsafe):
+            why = reasons[place, drug].replace(" | ", "; ").replace(", recommended)", ")")
             said = f"takes {_named(drugs[drug])}, which is ruled out by {why}"
-            flags[patient] = " | ".join(filter(None, [flags[patient], said]))
+            flags[patients[place]] = " | ".join(filter(None, [flags[patients[place]], said]))
     return flags
 
 
