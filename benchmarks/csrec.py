@@ -17,6 +17,7 @@ from benchmarks import twins
 from benchmarks.csrec_twin import CSRecTwin
 from benchmarks.figures import headline
 from benchmarks.pace import probabilities
+from csrec_jax.task import MedicationTask
 from ehr_jax.cohort.split import TRAIN
 from ehr_jax.cohort.visits import ranges
 from ehr_jax.config.run import RunConfig
@@ -96,7 +97,9 @@ def rate(contestant: Callable[[], int]) -> float:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    race = Race(RunConfig.create("csrec", cli.source(flag_values)))
+    # The twin has the paper's inputs, and keeps no moving average.
+    settings = {**MedicationTask.papers_protocol, "averaging": 0}
+    race = Race(RunConfig.create("csrec", cli.source(flag_values), settings=settings))
     print(f"JAX {jax.__version__} on {jax.default_backend()}", end=", ")
     print(f"PyTorch {torch.__version__} on {twins.DEVICE}")
     print(f"{len(race.visits):,} training visits; the longest history has {race.places.max() + 1}.")
