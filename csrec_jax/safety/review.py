@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Float, Int, Shaped
 
 from csrec_jax.safety.history import Facts
 from csrec_jax.safety.rules import ROLE, LabelRules, limited_to
 from csrec_jax.safety.selection import best_sets
+from ehr_jax.metrics.labels import LabelSets
 
-type LabelSets = Bool[np.ndarray, "examples labels"]
 # A column of `Review.notes`, an example, a label and a sentence.
 type Note = tuple[str, int, int, str]
 

@@ -163,13 +163,10 @@ class Visits:
         rows = np.maximum.accumulate(np.where(mask, np.arange(len(self)), -1))
         return np.where(rows >= self.first[self.patient], rows, -1)
 
-    def borrow(self, kinds: Iterable[str], rows: Int[np.ndarray, " visits"]) -> Self:
-        """Gives each visit the codes of these kinds that another row has, or none for row -1."""
-        return dataclasses.replace(self, **self._codes_of(rows, kinds))
-
     def delay(self, kinds: Iterable[str]) -> Self:
         """Gives each visit the previous visit's codes of these kinds, and a first visit none."""
-        return self.borrow(kinds, np.where(self.position > 0, np.arange(len(self)) - 1, -1))
+        previous = np.where(self.position > 0, np.arange(len(self)) - 1, -1)
+        return dataclasses.replace(self, **self._codes_of(previous, kinds))
 
     def with_kind(
         self, kind: str, matrix: sparse.csr_array, channels: Channels, vocabulary: tuple[str, ...]

@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, PyTree
 from scipy import sparse
 
 from ehr_jax.batching.visit_batch import VisitBatch
-from ehr_jax.cohort.visits import ranges
 from ehr_jax.layers.sets import multi_hot
 from ehr_jax.model import Model, ModelSpec, Output
 from ehr_jax.models.logistic import fit_logistic
@@ -46,12 +45,10 @@ class LR(Model):
 
     def design(self, examples: Examples) -> sparse.csr_array:
         """The design matrix: a column of ones, then whether an example has each code."""
-        inputs, rows = examples.inputs, examples.rows
-        counts = inputs.position[rows] * self.reads_history + 1
-        window = np.ones(counts.sum()), ranges(rows + 1 - counts, counts), np.r_[0, counts.cumsum()]
-        visits = sparse.csr_array(window, shape=(len(rows), len(inputs)))
-        bags = [visits @ inputs.codes[kind].astype(bool) > 0 for kind in self.kinds]
-        return sparse.hstack([sparse.csr_array(np.ones((len(rows), 1), bool)), *bags], format="csr")
+        visits = examples.windows(decay=float(self.reads_history))
+        bags = [visits @ examples.inputs.codes[kind].astype(bool) > 0 for kind in self.kinds]
+        ones = sparse.csr_array(np.ones((len(examples), 1), bool))
+        return sparse.hstack([ones, *bags], format="csr")
 
     def features(self, batch: VisitBatch) -> Float[Array, "examples features"]:
         """The rows of `design` for a batch's examples, as a dense array."""
